@@ -1,0 +1,77 @@
+// Package store is the ordered map of bytes that holds a member's state. It
+// promises that a batch applies whole and that a crash keeps a prefix of the
+// batches committed. It does not promise that a commit is durable: the raft
+// log is, and is replayed over whatever a crash kept.
+package store
+
+// Each subject owns the rows that start with its byte.
+const (
+	AuthRows    = 'a'
+	ClusterRows = 'c'
+	EventRows   = 'e'
+	KeyRows     = 'k'
+	LeaseRows   = 'l'
+	MetaRows    = 'm'
+)
+
+// Reader reads rows. It is safe for concurrent use.
+type Reader interface {
+	// Get returns a value that the caller may keep, or nil if there is no row.
+	Get(key []byte) ([]byte, error)
+	// Scan iterates over [from, to). A nil bound is open.
+	Scan(from, to []byte) (Iterator, error)
+}
+
+// Iterator walks rows in key order, as they were when it was opened. It starts
+// unpositioned. Key and Value are valid until it next moves.
+type Iterator interface {
+	First() bool
+	Next() bool
+	SeekGE(key []byte) bool
+	SeekLT(key []byte) bool
+	Key() []byte
+	Value() []byte
+	// Close returns the error that ended the walk early, if one did.
+	Close() error
+}
+
+// Batch collects writes, and copies its arguments.
+type Batch interface {
+	Set(key, value []byte)
+	Delete(key []byte)
+	DeleteRange(from, to []byte)
+	// Commit applies the writes together. The batch cannot be used again.
+	Commit() error
+}
+
+// Snapshot is the store at one moment. It holds up reclaiming until closed.
+type Snapshot interface {
+	Reader
+	Close() error
+}
+
+// Replacement is a whole new content for a store, staged beside the old one.
+type Replacement interface {
+	// Add stages one row. Keys must ascend.
+	Add(key, value []byte) error
+	// Seal makes the staged rows durable.
+	Seal() error
+	// Install switches the store to the sealed rows, atomically and durably.
+	// Open snapshots and iterators keep the old content.
+	Install() error
+	// Discard drops whatever was staged and not installed.
+	Discard()
+}
+
+// Store has one writer and any number of readers.
+type Store interface {
+	Reader
+	NewBatch() Batch
+	Snapshot() Snapshot
+	Replace() (Replacement, error)
+	// GetDurable is Get on what would survive a crash now.
+	GetDurable(key []byte) ([]byte, error)
+	// Flush makes every committed batch durable.
+	Flush() error
+	Close() error
+}
