@@ -1,0 +1,230 @@
+// Package datadir owns a member's files on disk: where they go, who may use
+// them, and which format they are in.
+//
+// It promises that one process uses a directory at a time, that a directory is
+// either wholly created or fresh, and that a newer, damaged or foreign one is
+// refused without a change to it.
+//
+//	<data-dir>/tenure/identity   format version, and whose directory this is
+//	<data-dir>/tenure/state/     the applied state
+//	<data-dir>/tenure/log/       the raft log, or <wal-dir>/tenure-log/
+//	<data-dir>/tenure/tmp/       emptied at each start
+//	<data-dir>/member/           etcd's files, if any; never written
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// Names directly under a data directory, or under a WAL directory.
+const (
+	// OwnName holds everything of Tenure's.
+	OwnName = "tenure"
+	// EtcdName holds everything of etcd's.
+	EtcdName = "member"
+	// LogName holds the raft log under a separate WAL directory.
+	LogName = "tenure-log"
+)
+
+const (
+	identityFile = "identity"
+	// pendingFile exists from the start of a directory's creation until Init
+	// renames it to identityFile. It tells a broken first start, which is safe
+	// to clear, from a directory that has lost its identity, which is not.
+	pendingFile = "identity.pending"
+	// ownerFile ties a log to the one state that it belongs with.
+	ownerFile = "OWNER"
+	lockFile  = "LOCK"
+	dirMode   = 0o700
+)
+
+// Reasons for which Open refuses a directory.
+var (
+	ErrLocked  = errors.New("in use by another process")
+	ErrNewer   = errors.New("written by a newer version of Tenure")
+	ErrDamaged = errors.New("damaged")
+	ErrForeign = errors.New("not a Tenure data directory")
+)
+
+// Options says which directory to open.
+type Options struct {
+	// FS is the file system. Nil means the disk.
+	FS vfs.FS
+	// Path is the data directory. It is created if it is missing.
+	Path string
+	// WALDir, if set, holds the raft log in place of Path.
+	WALDir string
+	// Importing lets a fresh directory open beside etcd's data. The caller must
+	// import that data before Init, or the member would start empty.
+	Importing bool
+}
+
+// Dir is an open, locked data directory.
+type Dir struct {
+	fs       vfs.FS
+	opts     Options
+	lock     io.Closer
+	identity Identity
+	created  bool
+}
+
+// Open locks a data directory and empties its temporary space. Whatever a
+// broken first start left is cleared.
+func Open(opts Options) (*Dir, error) {
+	if opts.Path == "" {
+		return nil, errors.New("the data directory's path is empty")
+	}
+	if opts.FS == nil {
+		opts.FS = vfs.Default
+	}
+	d := &Dir{fs: opts.FS, opts: opts}
+	if err := d.open(); err != nil {
+		return nil, errors.Join(fmt.Errorf("data directory %s: %w", opts.Path, err), d.Close())
+	}
+	return d, nil
+}
+
+func (d *Dir) open() error {
+	// Taking the lock writes a file, so look first; and look again, because
+	// only what is seen under the lock stays true.
+	if err := d.inspect(); err != nil {
+		return err
+	}
+	if err := makeDir(d.fs, d.OwnPath()); err != nil {
+		return err
+	}
+	lock, err := d.fs.Lock(d.own(lockFile))
+	if err != nil {
+		return lockError(err)
+	}
+	d.lock = lock
+	if err := d.inspect(); err != nil {
+		return err
+	}
+	if !d.created {
+		if err := d.begin(); err != nil {
+			return err
+		}
+	}
+	return emptyDir(d.fs, d.TempPath())
+}
+
+// begin starts, or starts again, the creation of the directory.
+func (d *Dir) begin() error {
+	if err := writeFile(d.fs, d.own(pendingFile), nil); err != nil {
+		return err
+	}
+	if err := emptyDir(d.fs, d.StatePath()); err != nil {
+		return err
+	}
+	return emptyDir(d.fs, d.LogPath())
+}
+
+// Init completes a fresh directory. Call it once the first state is durable:
+// a crash before it returns may leave the directory fresh again.
+func (d *Dir) Init(id Identity) error {
+	if d.created {
+		return fmt.Errorf("data directory %s already has an identity", d.opts.Path)
+	}
+	if err := d.writeIdentity(id); err != nil {
+		return fmt.Errorf("data directory %s: %w", d.opts.Path, err)
+	}
+	d.identity, d.created = id, true
+	return nil
+}
+
+func (d *Dir) writeIdentity(id Identity) error {
+	if err := writeFile(d.fs, d.fs.PathJoin(d.LogPath(), ownerFile), id.ownerText()); err != nil {
+		return err
+	}
+	if err := writeFile(d.fs, d.own(pendingFile), id.encode(Format)); err != nil {
+		return err
+	}
+	if err := d.fs.Rename(d.own(pendingFile), d.own(identityFile)); err != nil {
+		return err
+	}
+	return SyncDir(d.fs, d.OwnPath())
+}
+
+// Identity says whose directory this is. It reports false for a fresh one.
+func (d *Dir) Identity() (Identity, bool) { return d.identity, d.created }
+
+// FS returns the file system that holds the directory.
+func (d *Dir) FS() vfs.FS { return d.fs }
+
+// Path returns the data directory as it was given.
+func (d *Dir) Path() string { return d.opts.Path }
+
+// OwnPath returns the part of the data directory that is Tenure's.
+func (d *Dir) OwnPath() string { return d.fs.PathJoin(d.opts.Path, OwnName) }
+
+// StatePath returns the directory of the applied state.
+func (d *Dir) StatePath() string { return d.own("state") }
+
+// TempPath returns a directory whose content does not outlast a restart.
+func (d *Dir) TempPath() string { return d.own("tmp") }
+
+// LogPath returns the directory of the raft log.
+func (d *Dir) LogPath() string {
+	if d.opts.WALDir != "" {
+		return d.fs.PathJoin(d.opts.WALDir, LogName)
+	}
+	return d.own("log")
+}
+
+func (d *Dir) own(name string) string { return d.fs.PathJoin(d.OwnPath(), name) }
+
+// FreeBytes returns the space left on the disk that holds the state.
+func (d *Dir) FreeBytes() (uint64, error) {
+	usage, err := d.fs.GetDiskUsage(d.OwnPath())
+	return usage.AvailBytes, err
+}
+
+// SetAside renames Tenure's files so that the next Open finds the directory
+// fresh, closes it, and returns where they went.
+func (d *Dir) SetAside(now time.Time) (string, error) {
+	suffix := ".replaced-" + now.UTC().Format("20060102T150405.000Z")
+	paths := []string{d.OwnPath()}
+	if d.opts.WALDir != "" {
+		paths = append(paths, d.LogPath())
+	}
+	for _, path := range paths {
+		if err := d.fs.Rename(path, path+suffix); err != nil {
+			return "", errors.Join(err, d.Close())
+		}
+		if err := SyncDir(d.fs, d.fs.PathDir(path)); err != nil {
+			return "", errors.Join(err, d.Close())
+		}
+	}
+	return d.OwnPath() + suffix, d.Close()
+}
+
+// Abandon closes the directory and, if it is still fresh, removes all that was
+// written to it.
+func (d *Dir) Abandon() error {
+	if d.created {
+		return d.Close()
+	}
+	// The pending file goes last: without it, leftovers look like damage.
+	for _, path := range []string{d.LogPath(), d.StatePath(), d.TempPath()} {
+		if err := d.fs.RemoveAll(path); err != nil {
+			return errors.Join(err, d.Close())
+		}
+	}
+	return errors.Join(SyncDir(d.fs, d.OwnPath()), d.fs.RemoveAll(d.OwnPath()), d.Close())
+}
+
+// Close releases the lock. Closing twice is harmless.
+func (d *Dir) Close() error {
+	if d.lock == nil {
+		return nil
+	}
+	lock := d.lock
+	d.lock = nil
+	return lock.Close()
+}

@@ -1,0 +1,182 @@
+package datadir
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+)
+
+var someone = Identity{ClusterID: 0xcdf818194e3a8c32, MemberID: 7, DiskID: 9}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func open(t *testing.T, opts Options) *Dir {
+	t.Helper()
+	d, err := Open(opts)
+	check(t, err)
+	t.Cleanup(func() { check(t, d.Close()) })
+	return d
+}
+
+func create(t *testing.T, opts Options) {
+	t.Helper()
+	d := open(t, opts)
+	check(t, writeFile(d.fs, d.fs.PathJoin(d.StatePath(), "rows"), []byte("rows")))
+	check(t, d.Init(someone))
+	check(t, d.Close())
+}
+
+func put(t *testing.T, path, text string) {
+	t.Helper()
+	check(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	check(t, os.WriteFile(path, []byte(text), 0o600))
+}
+
+// tree describes every file under root, with the time it was last changed.
+func tree(t *testing.T, root string) map[string]string {
+	t.Helper()
+	files := map[string]string{}
+	check(t, filepath.Walk(root, func(path string, info fs.FileInfo, err error) error {
+		if err == nil {
+			text, _ := os.ReadFile(path) // A directory has none.
+			files[path] = info.ModTime().String() + string(text)
+		}
+		return err
+	}))
+	return files
+}
+
+func TestIdentityAndStateOutlastARestartButTemporaryFilesDoNot(t *testing.T) {
+	opts := Options{Path: filepath.Join(t.TempDir(), "a", "b"), WALDir: t.TempDir()}
+	create(t, opts)
+	put(t, opts.Path+"/tenure/tmp/snapshot", "x")
+	d := open(t, opts)
+	if id, ok := d.Identity(); !ok || id != someone {
+		t.Errorf("identity = %v, %v", id, ok)
+	}
+	_, err := os.Stat(d.StatePath() + "/rows")
+	check(t, err)
+	if names, err := os.ReadDir(d.TempPath()); err != nil || len(names) > 0 {
+		t.Errorf("temporary space holds %v, %v", names, err)
+	}
+	if d.Init(Identity{}) == nil {
+		t.Error("the identity was replaced")
+	}
+}
+
+func TestASecondOpenIsRefused(t *testing.T) {
+	opts := Options{Path: t.TempDir()}
+	open(t, opts)
+	if _, err := Open(opts); !errors.Is(err, ErrLocked) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestARefusedDirectoryIsLeftUntouched(t *testing.T) {
+	flipped := someone.encode(Format)
+	flipped[30] ^= 1
+	for name, c := range map[string]struct {
+		created        bool
+		remove, create string
+		text           []byte
+		want           error
+	}{
+		"newer":          {true, "", "tenure/identity", []byte("tenure format 2\nanything"), ErrNewer},
+		"flipped bit":    {true, "", "tenure/identity", flipped, ErrDamaged},
+		"empty identity": {true, "", "tenure/identity", nil, ErrDamaged},
+		"no identity":    {true, "tenure/identity", "", nil, ErrDamaged},
+		"no state":       {true, "tenure/state", "", nil, ErrDamaged},
+		"no log":         {true, "tenure/log", "", nil, ErrDamaged},
+		"another's log":  {true, "", "tenure/log/OWNER", Identity{}.ownerText(), ErrDamaged},
+		"etcd's":         {false, "", "member/snap/db", nil, ErrForeign},
+		"someone else's": {false, "", "PG_VERSION", nil, ErrForeign},
+	} {
+		t.Run(name, func(t *testing.T) {
+			opts := Options{Path: t.TempDir()}
+			if c.created {
+				create(t, opts)
+			}
+			if c.remove != "" {
+				check(t, os.RemoveAll(filepath.Join(opts.Path, c.remove)))
+			} else {
+				put(t, filepath.Join(opts.Path, c.create), string(c.text))
+			}
+			before := tree(t, opts.Path)
+			if _, err := Open(opts); !errors.Is(err, c.want) {
+				t.Errorf("got %v, want %v", err, c.want)
+			}
+			if !maps.Equal(before, tree(t, opts.Path)) {
+				t.Error("the directory changed")
+			}
+		})
+	}
+}
+
+func TestAVolumeCountsAsEmptyDespiteIncidentalFiles(t *testing.T) {
+	path := t.TempDir()
+	for _, name := range []string{"lost+found/x", ".keep", "member.bak/snap/db", "wal/x"} {
+		put(t, filepath.Join(path, name), "")
+	}
+	if _, ok := open(t, Options{Path: path, WALDir: path + "/wal"}).Identity(); ok {
+		t.Error("not fresh")
+	}
+}
+
+func TestAMistypedPathDoesNotClearAnotherMembersLog(t *testing.T) {
+	wal := t.TempDir()
+	create(t, Options{Path: t.TempDir(), WALDir: wal})
+	if _, err := Open(Options{Path: t.TempDir(), WALDir: wal}); !errors.Is(err, ErrDamaged) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestSetAsideKeepsTheOldFilesAndAbandonKeepsNothing(t *testing.T) {
+	opts := Options{Path: t.TempDir(), WALDir: t.TempDir()}
+	create(t, opts)
+	aside, err := open(t, opts).SetAside(time.Now())
+	check(t, err)
+	d := open(t, opts)
+	if _, ok := d.Identity(); ok {
+		t.Fatal("not fresh")
+	}
+	check(t, d.Abandon())
+	if _, err := os.Stat(d.OwnPath()); err == nil {
+		t.Error("an abandoned directory remains")
+	}
+	_, err = os.Stat(aside + "/state/rows")
+	check(t, err)
+}
+
+func TestAPowerCutDuringCreationLeavesItFreshOrWhole(t *testing.T) {
+	disk := vfs.NewCrashableMem()
+	var crashes []*vfs.MemFS
+	crash := func(errorfs.Op) error {
+		for _, kept := range []int{0, 100} {
+			crashes = append(crashes, disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: kept, RNG: rand.New(rand.NewPCG(1, 2))}))
+		}
+		return nil
+	}
+	create(t, Options{FS: errorfs.Wrap(disk, errorfs.InjectorFunc(crash)), Path: "/var/data", WALDir: "/wal"})
+	crashes = append(crashes, disk.CrashClone(vfs.CrashCloneCfg{}))
+	for i, crashed := range crashes {
+		d := open(t, Options{FS: crashed, Path: "/var/data", WALDir: "/wal"})
+		names, err := List(crashed, d.StatePath())
+		check(t, err)
+		if _, whole := d.Identity(); whole != (len(names) == 1) || (i == len(crashes)-1 && !whole) {
+			t.Errorf("crash %d: whole = %v, state holds %v", i, whole, names)
+		}
+	}
+}

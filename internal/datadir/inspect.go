@@ -1,0 +1,113 @@
+package datadir
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+)
+
+const damageAdvice = "replace this member, or restore a snapshot with `tenure snapshot restore`"
+
+// inspect learns whether the directory is whole or fresh, and refuses anything
+// else. It writes nothing.
+func (d *Dir) inspect() error {
+	text, err := ReadFile(d.fs, d.own(identityFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		d.created = false
+		return d.checkFresh()
+	}
+	if err != nil {
+		return err
+	}
+	if d.identity, err = decodeIdentity(text); err != nil {
+		return err
+	}
+	d.created = true
+	return d.checkWhole()
+}
+
+func (d *Dir) checkWhole() error {
+	if _, err := d.fs.Stat(d.StatePath()); errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%w: %s is missing; %s", ErrDamaged, d.StatePath(), damageAdvice)
+	} else if err != nil {
+		return err
+	}
+	owner, err := ReadFile(d.fs, d.fs.PathJoin(d.LogPath(), ownerFile))
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("%w: its log is not at %s; check --wal-dir, or %s", ErrDamaged, d.LogPath(), damageAdvice)
+	case err != nil:
+		return err
+	case !bytes.Equal(owner, d.identity.ownerText()):
+		return fmt.Errorf("%w: the log at %s belongs to another data directory; check --wal-dir", ErrDamaged, d.LogPath())
+	}
+	return nil
+}
+
+func (d *Dir) checkFresh() error {
+	if !d.opts.Importing {
+		if err := d.checkNeighbours(); err != nil {
+			return err
+		}
+	}
+	own, err := List(d.fs, d.OwnPath())
+	if err != nil || slices.Contains(own, pendingFile) {
+		return err
+	}
+	if slices.ContainsFunc(own, func(name string) bool { return name != lockFile }) {
+		return fmt.Errorf("%w: %s has files but no %s file; %s", ErrDamaged, d.OwnPath(), identityFile, damageAdvice)
+	}
+	log, err := List(d.fs, d.LogPath())
+	if err == nil && len(log) > 0 {
+		return fmt.Errorf("%w: it is empty, but %s holds a log; check --data-dir, or remove that log", ErrDamaged, d.LogPath())
+	}
+	return err
+}
+
+// checkNeighbours keeps a new, empty member out of a directory that is in use
+// for something else: most likely the path is wrong, or the data is unread.
+func (d *Dir) checkNeighbours() error {
+	names, err := List(d.fs, d.opts.Path)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		switch path := d.fs.PathJoin(d.opts.Path, name); {
+		case name == EtcdName:
+			if inside, err := List(d.fs, path); err != nil || len(inside) > 0 {
+				return fmt.Errorf("%w: it holds etcd's data in %s", ErrForeign, path)
+			}
+		case IsIncidental(name), isSetAside(name), name == OwnName, d.holdsLog(path):
+		default:
+			return fmt.Errorf("%w: it holds %q; give --data-dir an empty or new directory", ErrForeign, name)
+		}
+	}
+	return nil
+}
+
+func (d *Dir) holdsLog(path string) bool {
+	return strings.HasPrefix(d.LogPath()+"/", path+"/")
+}
+
+// IsIncidental reports whether name is one that file systems and volume
+// drivers put in a directory that its user would call empty.
+func IsIncidental(name string) bool {
+	return name == "lost+found" || strings.HasPrefix(name, ".")
+}
+
+// isSetAside recognises data that was renamed out of the way, like member.bak.
+func isSetAside(name string) bool {
+	stem, _, found := strings.Cut(strings.NewReplacer("-", ".", "_", ".").Replace(name), ".")
+	return found && (stem == OwnName || stem == EtcdName)
+}
+
+// lockError tells a lock that is held from a lock file that cannot be made.
+func lockError(err error) error {
+	if pathErr := new(fs.PathError); errors.As(err, &pathErr) {
+		return err
+	}
+	return fmt.Errorf("%w (its lock is held: %w)", ErrLocked, err)
+}
