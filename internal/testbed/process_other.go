@@ -1,0 +1,18 @@
+//go:build !linux
+
+package testbed
+
+import (
+	"fmt"
+	"os/exec"
+	"strings"
+	"syscall"
+)
+
+func dieWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{} }
+
+// dialed reports whether process pid holds the loopback connection from one port to another.
+func dialed(pid, from, to int) bool {
+	out, _ := exec.Command("lsof", "-nP", "-a", "-iTCP", "-p", fmt.Sprint(pid)).Output()
+	return strings.Contains(string(out), fmt.Sprintf(":%d->127.0.0.1:%d ", from, to))
+}
