@@ -1,0 +1,6 @@
+// Package lockpb holds the Lock and Election services: messages, gRPC stubs and
+// JSON gateway handlers. etcd publishes these only inside its server module, so
+// they are declared afresh here, with the same names and numbers on the wire.
+package lockpb
+
+//go:generate go run -C gen .
