@@ -1,0 +1,259 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"sort"
+	"strings"
+	"time"
+	"unicode"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const maxFileBytes = 1 << 20
+
+// fileGroups maps the nested keys of etcd's file to settings. An empty name is
+// a key that etcd reads and then makes no use of.
+var fileGroups = map[string]map[string]string{
+	"client-transport-security": {
+		"cert-file": "cert-file", "key-file": "key-file",
+		"client-cert-file": "client-cert-file", "client-key-file": "client-key-file",
+		"trusted-ca-file": "trusted-ca-file", "ca-file": "trusted-ca-file", "crl-file": "client-crl-file",
+		"client-cert-auth": "client-cert-auth", "auto-tls": "auto-tls",
+		"allowed-cn": "client-cert-allowed-cn", "allowed-hostname": "client-cert-allowed-hostname",
+		"skip-client-san-verification": "",
+	},
+	"peer-transport-security": {
+		"cert-file": "peer-cert-file", "key-file": "peer-key-file",
+		"client-cert-file": "peer-client-cert-file", "client-key-file": "peer-client-key-file",
+		"trusted-ca-file": "peer-trusted-ca-file", "ca-file": "peer-trusted-ca-file", "crl-file": "peer-crl-file",
+		"client-cert-auth": "peer-client-cert-auth", "peer-client-cert-auth": "peer-client-cert-auth", "auto-tls": "peer-auto-tls",
+		"allowed-cn": "peer-cert-allowed-cn", "allowed-hostname": "peer-cert-allowed-hostname",
+		"skip-client-san-verification": "peer-skip-client-san-verification",
+	},
+	"socket-options": {"reuse-port": "socket-reuse-port", "reuse-address": "socket-reuse-address"},
+}
+
+// A fileReader turns a YAML document into assignments.
+type fileReader struct {
+	loader
+	path  string
+	given []assignment
+}
+
+func (l loader) readFile(path string) ([]assignment, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("configuration file: %w", err)
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxFileBytes+1))
+	if err != nil {
+		return nil, fmt.Errorf("configuration file: %w", err)
+	}
+	if len(data) > maxFileBytes {
+		return nil, fmt.Errorf("%s is over 1 MiB, too large for a configuration file", path)
+	}
+	return l.readYAML(path, data)
+}
+
+func (l loader) readYAML(path string, data []byte) ([]assignment, error) {
+	documents, err := decode(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s:%d: not valid YAML: %s", path, faultyLine(data, err), bareMessage(err))
+	}
+	r := &fileReader{loader: l, path: path}
+	for i, doc := range documents {
+		if i > 0 {
+			return nil, r.errorAt(doc, "a second document starts here; the file must hold one")
+		}
+		if err := r.eachPair(doc, r.readTopLevel); err != nil {
+			return nil, err
+		}
+	}
+	return r.given, nil
+}
+
+// decode returns the root of each document that is not empty.
+func decode(data []byte) ([]*yaml.Node, error) {
+	var roots []*yaml.Node
+	for dec := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var doc yaml.Node
+		if err := dec.Decode(&doc); errors.Is(err, io.EOF) {
+			return roots, nil
+		} else if err != nil {
+			return nil, err
+		}
+		if root := doc.Content[0]; !isEmpty(root) {
+			roots = append(roots, root)
+		}
+	}
+}
+
+var yamlPosition = regexp.MustCompile(`^yaml: (line \d+: )?`)
+
+func bareMessage(err error) string { return yamlPosition.ReplaceAllString(err.Error(), "") }
+
+// faultyLine finds the first line with which the file fails as the whole did.
+// The parser's own line is often absent, or is where the enclosing block began.
+func faultyLine(data []byte, whole error) int {
+	var ends []int
+	end := 0
+	for line := range bytes.Lines(data) {
+		end += len(line)
+		ends = append(ends, end)
+	}
+	return 1 + sort.Search(len(ends)-1, func(i int) bool {
+		_, err := decode(data[:ends[i]])
+		return err != nil && bareMessage(err) == bareMessage(whole)
+	})
+}
+
+func isEmpty(n *yaml.Node) bool {
+	return n.Kind == yaml.ScalarNode && (n.ShortTag() == "!!null" || strings.TrimSpace(n.Value) == "")
+}
+
+func dealias(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+func (r *fileReader) errorAt(n *yaml.Node, format string, args ...any) error {
+	return fmt.Errorf("%s:%d: %w", r.path, n.Line, fmt.Errorf(format, args...))
+}
+
+// eachPair visits a mapping, and the keys that it takes from another with "<<".
+func (r *fileReader) eachPair(n *yaml.Node, visit func(key, val *yaml.Node) error) error {
+	if isEmpty(n) {
+		return nil
+	}
+	if n.Kind != yaml.MappingNode {
+		return r.errorAt(n, `want lines of the form "key: value"`)
+	}
+	var own, merged [][]*yaml.Node
+	for pair := range slices.Chunk(n.Content, 2) {
+		if base := dealias(pair[1]); pair[0].Value == "<<" && base.Kind == yaml.MappingNode {
+			merged = slices.AppendSeq(merged, slices.Chunk(base.Content, 2))
+		} else {
+			own = append(own, pair)
+		}
+	}
+	merged = slices.DeleteFunc(merged, func(m []*yaml.Node) bool {
+		return slices.ContainsFunc(own, func(o []*yaml.Node) bool { return o[0].Value == m[0].Value })
+	})
+	for _, pair := range slices.Concat(merged, own) {
+		if err := visit(pair[0], dealias(pair[1])); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *fileReader) readTopLevel(key, val *yaml.Node) error {
+	if group, ok := fileGroups[key.Value]; ok {
+		return r.eachPair(val, func(k, v *yaml.Node) error { return r.readNested(key.Value, group, k, v) })
+	}
+	name, ok := r.resolve(key.Value)
+	switch {
+	case key.Value == "discovery-config":
+		return r.eachPair(val, r.readDiscovery)
+	case name == configFile && !isEmpty(val):
+		return r.errorAt(key, "one configuration file cannot name another")
+	case !ok:
+		known := slices.AppendSeq(r.spellings(func(s string) string { return s }), maps.Keys(fileGroups))
+		return r.errorAt(key, "unknown setting %q%s", key.Value, suggest(key.Value, known))
+	}
+	return r.assign(name, key, val)
+}
+
+func (r *fileReader) readNested(title string, group map[string]string, key, val *yaml.Node) error {
+	name, ok := group[key.Value]
+	switch {
+	case !ok:
+		return r.errorAt(key, "%s has no setting %q%s", title, key.Value, suggest(key.Value, slices.Collect(maps.Keys(group))))
+	case name == "":
+		r.ignored = append(r.ignored, title+"."+key.Value)
+		return nil
+	}
+	return r.assign(name, key, val)
+}
+
+// readDiscovery refuses the two keys that would turn the discovery service on.
+func (r *fileReader) readDiscovery(key, val *yaml.Node) error {
+	if key.Value == "endpoints" || key.Value == "token" {
+		return r.assign("discovery-"+key.Value, key, val)
+	}
+	r.ignored = append(r.ignored, "discovery-config")
+	return nil
+}
+
+func (r *fileReader) assign(name string, key, val *yaml.Node) error {
+	text, err := flagText(r.values[name].kind, val)
+	if err != nil {
+		return r.errorAt(key, "%s: %w", key.Value, err)
+	}
+	if text == "" {
+		return nil
+	}
+	a := assignment{name, text, fmt.Sprintf("%s:%d: %s", r.path, key.Line, key.Value)}
+	if earlier, ok := last(r.given, name); ok && earlier.text != text {
+		r.warnf("%s overrides %s", a.source, earlier.source)
+	}
+	r.given = append(r.given, a)
+	return nil
+}
+
+// flagText writes a YAML value as the flag would take it.
+func flagText(k kind, n *yaml.Node) (string, error) {
+	many := k == kindList || k == kindURLs
+	switch {
+	case isEmpty(n):
+		return "", nil
+	case n.Kind == yaml.ScalarNode:
+		return scalarText(k, strings.TrimSpace(n.Value))
+	case !many:
+		return "", errors.New("want a single value; quote it if it starts with a bracket or a brace")
+	}
+	var items []string
+	for _, item := range n.Content {
+		if item = dealias(item); item.Kind != yaml.ScalarNode {
+			return "", errors.New("want a list of plain values")
+		} else if isEmpty(item) {
+			items = append(items, "")
+		} else {
+			items = append(items, item.Value)
+		}
+	}
+	if n.Kind == yaml.MappingNode {
+		var pairs []string
+		for pair := range slices.Chunk(items, 2) {
+			pairs = append(pairs, strings.Join(pair, "="))
+		}
+		items = pairs
+	}
+	return strings.Join(split(strings.Join(items, ",")), ","), nil
+}
+
+func scalarText(k kind, s string) (string, error) {
+	if strings.IndexFunc(s, func(r rune) bool { return unicode.In(r, unicode.Pi, unicode.Pf) }) == 0 {
+		return "", fmt.Errorf("%s has typographic quotes; use straight ones", s)
+	}
+	nanos, bare := parseInt(s)
+	if k != kindDuration || !bare {
+		return s, nil
+	}
+	// etcd's files count nanoseconds. Nobody means that by a small number.
+	if 0 < nanos && nanos < int64(time.Millisecond) {
+		return "", fmt.Errorf("%s would mean nanoseconds; add a unit, as in %ds", s, nanos)
+	}
+	return time.Duration(nanos).String(), nil
+}

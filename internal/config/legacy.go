@@ -1,0 +1,164 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// This file holds what etcd accepts and Tenure has no setting for, so that
+// existing manifests either work or fail with a reason.
+
+// An ignoredGroup lists settings that mean nothing here, for one reason.
+// Switches are the ones that may appear without a value.
+type ignoredGroup struct {
+	reason           string
+	valued, switches []string
+}
+
+var ignoredSettings = []ignoredGroup{
+	{"Tenure does not store its data in bbolt",
+		[]string{"backend-batch-interval", "backend-batch-limit", "backend-bbolt-freelist-type", "bootstrap-defrag-threshold-megabytes"},
+		[]string{"memory-mlock"}},
+	{"compaction and the removal of old files need no tuning",
+		[]string{"compaction-batch-limit", "compaction-sleep-interval", "max-snapshots", "max-wals"}, nil},
+	{"every write is synced before it is acknowledged",
+		nil, []string{"unsafe-no-fsync"}},
+	{"members time their own links and first election",
+		[]string{"raft-read-timeout", "raft-write-timeout", "wait-cluster-ready-timeout"},
+		[]string{"initial-election-tick-advance"}},
+	{"there is no v2 API, proxy or downgrade",
+		[]string{
+			"v2-deprecation", "enable-v2v3", "downgrade-check-time", "proxy-failure-wait", "proxy-refresh-interval",
+			"proxy-dial-timeout", "proxy-write-timeout", "proxy-read-timeout",
+		},
+		[]string{"enable-v2"}},
+	{"there is no discovery service to tune",
+		[]string{
+			"discovery-fallback", "discovery-proxy", "discovery-dial-timeout", "discovery-request-timeout",
+			"discovery-keepalive-time", "discovery-keepalive-timeout", "discovery-cert", "discovery-key",
+			"discovery-cacert", "discovery-user", "discovery-password",
+		},
+		[]string{"discovery-insecure-transport", "discovery-insecure-skip-tls-verify"}},
+	{"--log-level and --warning-unary-request-duration decide what is logged",
+		[]string{"log-package-levels", "warning-apply-duration"}, nil},
+	{"etcd ignores them too",
+		[]string{
+			"cluster-active-size", "cluster-remove-delay", "cluster-sync-interval", "config", "force", "max-result-buffer",
+			"max-retry-attempts", "peer-heartbeat-interval", "peer-election-timeout", "retry-interval", "snapshot", "v", "vv",
+		}, nil},
+}
+
+// A refusal is a setting that bears on safety or clustering and cannot be
+// honoured. Only the harmless value, if there is one, is accepted.
+type refusal struct {
+	name     string
+	kind     kind
+	harmless string
+	reason   string
+}
+
+const noDiscovery = "Tenure has no discovery service; use --initial-cluster or --discovery-srv"
+
+var refusedSettings = []refusal{
+	{"discovery", kindText, "", noDiscovery},
+	{"discovery-endpoints", kindList, "", noDiscovery},
+	{"discovery-token", kindText, "", noDiscovery},
+	{"proxy", kindText, "off", "Tenure cannot run as a proxy; point clients at the members"},
+	{"pre-vote", kindBool, "true", "Tenure always holds a pre-vote before an election; remove the setting"},
+}
+
+func (r refusal) check(s string) error {
+	if on, err := parseBool(s); err == nil && r.kind == kindBool {
+		s = fmt.Sprint(on)
+	}
+	if s != r.harmless {
+		return errors.New(r.reason)
+	}
+	return nil
+}
+
+// formerNames maps old spellings to settings. Besides these, any setting may
+// carry the prefix "experimental-", as many did before etcd 3.6.
+var formerNames = map[string]string{
+	"log-output":   "log-outputs",
+	"ca-file":      "trusted-ca-file",
+	"peer-ca-file": "peer-trusted-ca-file",
+}
+
+// gateSwitches maps the flags of etcd 3.4 to 3.6, less "experimental-", to the
+// feature gates that replaced them.
+var gateSwitches = map[string]string{
+	"initial-corrupt-check":             "InitialCorruptCheck",
+	"compact-hash-check-enabled":        "CompactHashCheck",
+	"enable-lease-checkpoint":           "LeaseCheckpoint",
+	"enable-lease-checkpoint-persist":   "LeaseCheckpointPersist",
+	"stop-grpc-service-on-defrag":       "StopGRPCServiceOnDefrag",
+	"txn-mode-write-with-shared-buffer": "TxnModeWriteWithSharedBuffer",
+	"set-member-localaddr":              "SetMemberLocalAddr",
+}
+
+var ignoredGates = []string{
+	"AllBeta", "FastLeaseKeepAlive", "LeaseCheckpoint", "LeaseCheckpointPersist",
+	"PriorityRequest", "StopGRPCServiceOnDefrag", "TxnModeWriteWithSharedBuffer",
+}
+
+func (d *draft) setGates(s string) error {
+	for _, item := range split(s) {
+		name, state, ok := strings.Cut(item, "=")
+		if !ok {
+			return fmt.Errorf("%q is not of the form NAME=BOOL", item)
+		}
+		if err := d.setGate(strings.TrimSpace(name), strings.TrimSpace(state)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *draft) setGate(name, state string) error {
+	on, err := parseBool(state)
+	switch {
+	case err != nil:
+		return fmt.Errorf("%q: %w", name, err)
+	case name == "InitialCorruptCheck":
+		d.InitialCorruptCheck = on
+	case name == "CompactHashCheck":
+		d.compactHashCheck = on
+	case name == "SetMemberLocalAddr" || name == "AllAlpha":
+		if on {
+			return errors.New("SetMemberLocalAddr is not supported: the routing table picks the address that a member dials from")
+		}
+	case slices.Contains(ignoredGates, name):
+		d.ignored = append(d.ignored, name)
+	default:
+		known := slices.AppendSeq(slices.Clone(ignoredGates), maps.Values(gateSwitches))
+		return fmt.Errorf("unknown feature gate %q%s", name, suggest(name, known))
+	}
+	return nil
+}
+
+// addLegacy binds the settings of this file.
+func (d *draft) addLegacy(values map[string]value) {
+	for _, group := range ignoredSettings {
+		for _, name := range slices.Concat(group.valued, group.switches) {
+			k := kindText
+			if slices.Contains(group.switches, name) {
+				k = kindBool
+			}
+			values[name] = value{k, func(string) error {
+				d.ignored = append(d.ignored, name)
+				return nil
+			}}
+		}
+	}
+	for _, r := range refusedSettings {
+		values[r.name] = value{r.kind, r.check}
+	}
+	for name, gate := range gateSwitches {
+		values[name] = value{kindBool, func(s string) error { return d.setGate(gate, s) }}
+	}
+	values["debug"] = boolean(&d.debug)
+}
