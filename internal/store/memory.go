@@ -131,6 +131,8 @@ func (b *memoryBatch) Delete(key []byte) {
 	b.writes = append(b.writes, func(t *cowtree.Tree[[]byte, row]) { t.Delete(key) })
 }
 
+func (b *memoryBatch) DeleteSized(key []byte, _ int) { b.Delete(key) }
+
 func (b *memoryBatch) DeleteRange(from, to []byte) {
 	from, to = bytes.Clone(from), bytes.Clone(to)
 	b.writes = append(b.writes, func(t *cowtree.Tree[[]byte, row]) {

@@ -39,6 +39,9 @@ type Iterator interface {
 type Batch interface {
 	Set(key, value []byte)
 	Delete(key []byte)
+	// DeleteSized is Delete for a row whose value has about size bytes. The
+	// hint tells the store when space is worth reclaiming.
+	DeleteSized(key []byte, size int)
 	DeleteRange(from, to []byte)
 	// Commit applies the writes together. The batch cannot be used again.
 	Commit() error
