@@ -99,7 +99,12 @@ func decode(data []byte) ([]*yaml.Node, error) {
 
 var yamlPosition = regexp.MustCompile(`^yaml: (line \d+: )?`)
 
-func bareMessage(err error) string { return yamlPosition.ReplaceAllString(err.Error(), "") }
+func bareMessage(err error) string {
+	if strings.Contains(err.Error(), "UTF-8") {
+		return "the text is not in UTF-8"
+	}
+	return yamlPosition.ReplaceAllString(err.Error(), "")
+}
 
 // faultyLine finds the first line with which the file fails as the whole did.
 // The parser's own line is often absent, or is where the enclosing block began.
