@@ -29,6 +29,11 @@ const (
 	EtcdName = "member"
 	// LogName holds the raft log under a separate WAL directory.
 	LogName = "tenure-log"
+	// RestoringName is a file that marks a restore as under way, so that a
+	// member never starts empty on what an interrupted one left.
+	RestoringName = "restore.incomplete"
+	// certsName holds the certificates of --auto-tls, as it does for etcd.
+	certsName = "fixtures"
 )
 
 const (
@@ -59,8 +64,8 @@ type Options struct {
 	Path string
 	// WALDir, if set, holds the raft log in place of Path.
 	WALDir string
-	// Importing lets a fresh directory open beside etcd's data. The caller must
-	// import that data before Init, or the member would start empty.
+	// Importing lets a fresh directory open beside etcd's data or a restore's
+	// mark. The caller must fill it before Init, or the member would start empty.
 	Importing bool
 }
 
@@ -95,7 +100,7 @@ func (d *Dir) open() error {
 	if err := d.inspect(); err != nil {
 		return err
 	}
-	if err := makeDir(d.fs, d.OwnPath()); err != nil {
+	if err := MakeDir(d.fs, d.OwnPath()); err != nil {
 		return err
 	}
 	lock, err := d.fs.Lock(d.own(lockFile))
@@ -116,7 +121,7 @@ func (d *Dir) open() error {
 
 // begin starts, or starts again, the creation of the directory.
 func (d *Dir) begin() error {
-	if err := writeFile(d.fs, d.own(pendingFile), nil); err != nil {
+	if err := WriteFile(d.fs, d.own(pendingFile), nil); err != nil {
 		return err
 	}
 	if err := emptyDir(d.fs, d.StatePath()); err != nil {
@@ -139,10 +144,10 @@ func (d *Dir) Init(id Identity) error {
 }
 
 func (d *Dir) writeIdentity(id Identity) error {
-	if err := writeFile(d.fs, d.fs.PathJoin(d.LogPath(), ownerFile), id.ownerText()); err != nil {
+	if err := WriteFile(d.fs, d.fs.PathJoin(d.LogPath(), ownerFile), id.ownerText()); err != nil {
 		return err
 	}
-	if err := writeFile(d.fs, d.own(pendingFile), id.encode(Format)); err != nil {
+	if err := WriteFile(d.fs, d.own(pendingFile), id.encode(Format)); err != nil {
 		return err
 	}
 	if err := d.fs.Rename(d.own(pendingFile), d.own(identityFile)); err != nil {

@@ -34,7 +34,7 @@ func open(t *testing.T, opts Options) *Dir {
 func create(t *testing.T, opts Options) {
 	t.Helper()
 	d := open(t, opts)
-	check(t, writeFile(d.fs, d.fs.PathJoin(d.StatePath(), "rows"), []byte("rows")))
+	check(t, WriteFile(d.fs, d.fs.PathJoin(d.StatePath(), "rows"), []byte("rows")))
 	check(t, d.Init(someone))
 	check(t, d.Close())
 }
@@ -102,6 +102,7 @@ func TestARefusedDirectoryIsLeftUntouched(t *testing.T) {
 		"no log":         {true, "tenure/log", "", nil, ErrDamaged},
 		"another's log":  {true, "", "tenure/log/OWNER", Identity{}.ownerText(), ErrDamaged},
 		"etcd's":         {false, "", "member/snap/db", nil, ErrForeign},
+		"half restored":  {false, "", RestoringName, nil, ErrDamaged},
 		"someone else's": {false, "", "PG_VERSION", nil, ErrForeign},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -127,7 +128,7 @@ func TestARefusedDirectoryIsLeftUntouched(t *testing.T) {
 
 func TestAVolumeCountsAsEmptyDespiteIncidentalFiles(t *testing.T) {
 	path := t.TempDir()
-	for _, name := range []string{"lost+found/x", ".keep", "member.bak/snap/db", "wal/x"} {
+	for _, name := range []string{"lost+found/x", ".keep", "fixtures/peer/key.pem", "member.bak/snap/db", "wal/x"} {
 		put(t, filepath.Join(path, name), "")
 	}
 	if _, ok := open(t, Options{Path: path, WALDir: path + "/wal"}).Identity(); ok {

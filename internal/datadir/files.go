@@ -41,9 +41,9 @@ func SyncDir(fsys vfs.FS, path string) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// writeFile durably writes a file. An existing file keeps its name throughout,
+// WriteFile durably writes a file. An existing file keeps its name throughout,
 // which vfs's Create does not promise, and must not be longer than text.
-func writeFile(fsys vfs.FS, path string, text []byte) error {
+func WriteFile(fsys vfs.FS, path string, text []byte) error {
 	f, err := fsys.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return err
@@ -55,13 +55,13 @@ func writeFile(fsys vfs.FS, path string, text []byte) error {
 	return SyncDir(fsys, fsys.PathDir(path))
 }
 
-// makeDir durably creates a directory and its missing parents.
-func makeDir(fsys vfs.FS, path string) error {
+// MakeDir durably creates a directory and its missing parents.
+func MakeDir(fsys vfs.FS, path string) error {
 	parent := fsys.PathDir(path)
 	if _, err := fsys.Stat(path); !errors.Is(err, fs.ErrNotExist) || parent == path {
 		return err
 	}
-	if err := makeDir(fsys, parent); err != nil {
+	if err := MakeDir(fsys, parent); err != nil {
 		return err
 	}
 	if err := fsys.MkdirAll(path, dirMode); err != nil {
@@ -75,5 +75,5 @@ func emptyDir(fsys vfs.FS, path string) error {
 	if err := fsys.RemoveAll(path); err != nil {
 		return err
 	}
-	return makeDir(fsys, path)
+	return MakeDir(fsys, path)
 }

@@ -80,7 +80,9 @@ func (d *Dir) checkNeighbours() error {
 			if inside, err := List(d.fs, path); err != nil || len(inside) > 0 {
 				return fmt.Errorf("%w: it holds etcd's data in %s", ErrForeign, path)
 			}
-		case IsIncidental(name), isSetAside(name), name == OwnName, d.holdsLog(path):
+		case name == RestoringName:
+			return fmt.Errorf("%w: a restore into it has not finished; run `tenure snapshot restore` again", ErrDamaged)
+		case IsIncidental(name), isSetAside(name), name == OwnName, name == certsName, d.holdsLog(path):
 		default:
 			return fmt.Errorf("%w: it holds %q; give --data-dir an empty or new directory", ErrForeign, name)
 		}
