@@ -78,6 +78,9 @@ func (l loader) readYAML(path string, data []byte) ([]assignment, error) {
 			return nil, err
 		}
 	}
+	if len(r.given) == 0 {
+		r.warnf("%s holds no settings; using the defaults", path)
+	}
 	return r.given, nil
 }
 

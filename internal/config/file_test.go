@@ -68,12 +68,11 @@ func TestFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 
 func TestFileTakesYAMLsOwnForms(t *testing.T) {
 	for content, flags := range map[string]string{
-		"":                                     "",
-		`{"name": "a", "auto-tls": false}`:     "--name=a",
-		"name: 007":                            "--name=007",
-		"quota-backend-bytes: 1.073741824e+09": "--quota-backend-bytes=1GiB",
-		"feature-gates: {InitialCorruptCheck: true}":                                                                                 "--feature-gates=InitialCorruptCheck=true",
-		"initial-cluster:\n  default: http://a:1\n  b: http://b:1":                                                                   "--initial-cluster=default=http://a:1,b=http://b:1",
+		`{"name": "a", "auto-tls": false}`:                         "--name=a",
+		"name: 007":                                                "--name=007",
+		"quota-backend-bytes: 1.073741824e+09":                     "--quota-backend-bytes=1GiB",
+		"feature-gates: {InitialCorruptCheck: true}":               "--feature-gates=InitialCorruptCheck=true",
+		"initial-cluster:\n  default: http://a:1\n  b: http://b:1": "--initial-cluster=default=http://a:1,b=http://b:1",
 		"client-transport-security: &tls\n  trusted-ca-file: ca\n  crl-file: a\npeer-transport-security:\n  crl-file: b\n  <<: *tls": "--trusted-ca-file=ca --peer-trusted-ca-file=ca --client-crl-file=a --peer-crl-file=b",
 	} {
 		t.Run(content, func(t *testing.T) {
@@ -125,4 +124,9 @@ func TestFileReplacesFlagsAndVariablesAndSaysSo(t *testing.T) {
 		"the configuration file replaces flags and variables; ignoring ETCD_NAME, --force-new-cluster",
 		file + ":2: name overrides " + file + ":1: name",
 	})
+}
+
+func TestEmptyFileEarnsAWarning(t *testing.T) {
+	file := writeConfig(t, "# nothing\n")
+	wantEqual(t, mustLoad(t, "--config-file="+file).Warnings, []string{file + " holds no settings; using the defaults"})
 }
