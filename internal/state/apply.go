@@ -1,0 +1,107 @@
+package state
+
+import (
+	"encoding/binary"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/tenure-db/tenure/internal/lease"
+	"github.com/tenure-db/tenure/internal/wire"
+)
+
+var errMalformed = status.Error(codes.InvalidArgument, "tenure: malformed command")
+
+// Apply carries out one entry, which may be nil, and keeps the results of the
+// commands that came from origin. Nothing shows until Commit. An error means
+// that the store failed; a command that cannot be carried out is only refused.
+//
+// Renewals come before expiry, so a lease is never lost to an entry that renews it.
+func (m *Machine) Apply(index, term uint64, e *wire.Entry, origin uint64) error {
+	if m.batch == nil {
+		m.batch = m.store.NewBatch()
+	}
+	m.at.index, m.at.term = index, term
+	if e == nil {
+		return nil
+	}
+	m.at.clockMicros = lease.Advance(m.at.clockMicros, e.ElapsedMicros)
+	for i := range e.Commands {
+		if c := &e.Commands[i]; c.Kind == wire.LeaseRenew {
+			m.renew(c, c.Origin == origin)
+		}
+	}
+	m.expire(e.ExpiryBudget)
+	for i := range e.Commands {
+		c := &e.Commands[i]
+		if c.Kind == wire.LeaseRenew {
+			continue
+		}
+		response, err := m.run(call{Command: c, quotaBytes: e.QuotaBytes, answer: c.Origin == origin})
+		if failure := m.keys.Err(); failure != nil {
+			return failure
+		}
+		m.followKeys()
+		if err != nil {
+			response = nil
+		}
+		if c.Origin == origin {
+			m.answer(c, Result{Response: response, Err: err})
+		}
+	}
+	return nil
+}
+
+func (m *Machine) answer(c *wire.Command, r Result) {
+	r.Seq, r.Revision = c.Seq, m.keys.Revision()
+	m.outcome.Results = append(m.outcome.Results, r)
+}
+
+// renew goes on under any alarm. The proposer has checked permissions: a
+// renewal carries no caller, so that those of many clients can share a command.
+func (m *Machine) renew(c *wire.Command, answer bool) {
+	var result Result
+	ids := c.Body
+	if len(ids)%8 != 0 {
+		ids, result.Err = nil, errMalformed
+	} else if answer {
+		result.TTLs = make([]int64, 0, len(ids)/8)
+	}
+	for ; len(ids) > 0; ids = ids[8:] {
+		ttl := m.leases.Renew(m.batch, int64(binary.BigEndian.Uint64(ids)), m.at.clockMicros)
+		if answer {
+			result.TTLs = append(result.TTLs, ttl)
+		}
+	}
+	if answer {
+		m.answer(c, result)
+	}
+}
+
+// expire depends on no caller, alarm or quota, so it cannot fail. What the
+// budget leaves over is still due at the next entry.
+func (m *Machine) expire(budget int) {
+	for range budget {
+		id, lateMicros, ok := m.leases.Due(m.at.clockMicros)
+		if !ok {
+			return
+		}
+		m.endLease(id)
+		m.outcome.Expired = append(m.outcome.Expired, lateMicros)
+	}
+}
+
+func (m *Machine) endLease(id int64) {
+	m.keys.DeleteKeys(m.batch, m.leases.Keys(id))
+	m.followKeys()
+	m.leases.Remove(m.batch, id)
+}
+
+// followKeys tells the leases of the latest key changes. Deriving attachments
+// from the changes means that no kind of write can forget them.
+func (m *Machine) followKeys() {
+	for events := m.keys.Pending(); m.followed < len(events); m.followed++ {
+		e := &events[m.followed]
+		m.leases.Move(e.Key, e.PrevLease, e.Lease)
+	}
+}

@@ -1,0 +1,113 @@
+package state
+
+import (
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tenure-db/tenure/internal/auth"
+	"github.com/tenure-db/tenure/internal/mvcc"
+	"github.com/tenure-db/tenure/internal/wire"
+)
+
+// A call is a command with what its entry adds.
+type call struct {
+	*wire.Command
+	quotaBytes int64
+	// answer says that this member's client waits for the response.
+	answer bool
+}
+
+func (m *Machine) run(c call) (response proto.Message, err error) {
+	switch c.Kind {
+	case wire.Put:
+		return decoded(m, c, (*Machine).put)
+	case wire.DeleteRange:
+		return decoded(m, c, (*Machine).deleteRange)
+	case wire.Txn:
+		return decoded(m, c, (*Machine).txn)
+	case wire.Compact:
+		return decoded(m, c, (*Machine).compact)
+	case wire.LeaseGrant:
+		return decoded(m, c, (*Machine).grant)
+	case wire.LeaseRevoke:
+		return decoded(m, c, (*Machine).revoke)
+	case wire.Auth:
+		m.auth, response, err = m.auth.Apply(m.batch, c.Command)
+		return response, err
+	case wire.Alarm, wire.MemberPublish, wire.MemberUpdate, wire.MemberAdd, wire.MemberPromote, wire.MemberRemove:
+		if err = m.auth.CheckAdmin(c.Caller); err == nil {
+			m.cluster, response, err = m.cluster.Apply(m.batch, c.Command)
+		}
+		return response, err
+	default:
+		return nil, errMalformed
+	}
+}
+
+// decoded runs a command whose body is a request of type R.
+func decoded[R any, P interface {
+	*R
+	proto.Message
+}](m *Machine, c call, run func(*Machine, call, P) (proto.Message, error)) (proto.Message, error) {
+	request := P(new(R))
+	if (proto.UnmarshalOptions{Merge: true, DiscardUnknown: true}).Unmarshal(c.Body, request) != nil {
+		return nil, errMalformed
+	}
+	return run(m, c, request)
+}
+
+func (m *Machine) request(c call) mvcc.Request {
+	return mvcc.Request{Batch: m.batch, HasLease: m.hasLease, Answer: c.answer}
+}
+
+func (m *Machine) put(c call, r *pb.PutRequest) (proto.Message, error) {
+	if err := m.admit(c, putCost(r), m.auth.CheckPut(c.Caller, r, m.leaseKeys)); err != nil {
+		return nil, err
+	}
+	return m.keys.Put(m.request(c), r)
+}
+
+func (m *Machine) deleteRange(c call, r *pb.DeleteRangeRequest) (proto.Message, error) {
+	if err := m.admit(c, 0, m.auth.CheckDelete(c.Caller, r)); err != nil {
+		return nil, err
+	}
+	return m.keys.DeleteRange(m.request(c), r)
+}
+
+func (m *Machine) txn(c call, r *pb.TxnRequest) (proto.Message, error) {
+	if err := m.admit(c, txnCost(r), m.auth.CheckTxn(c.Caller, r, m.leaseKeys)); err != nil {
+		return nil, err
+	}
+	return m.keys.Txn(m.request(c), r)
+}
+
+func (m *Machine) compact(c call, r *pb.CompactionRequest) (proto.Message, error) {
+	if err := m.admit(c, 0, m.auth.CheckAdmin(c.Caller)); err != nil {
+		return nil, err
+	}
+	return &pb.CompactionResponse{Header: m.header()}, m.keys.Compact(r.Revision)
+}
+
+func (m *Machine) grant(c call, r *pb.LeaseGrantRequest) (proto.Message, error) {
+	if err := m.admit(c, leaseCostBytes, m.auth.Admit(c.Caller)); err != nil {
+		return nil, err
+	}
+	l, err := m.leases.Grant(m.batch, r.ID, r.TTL, m.at.clockMicros)
+	return &pb.LeaseGrantResponse{Header: m.header(), ID: l.ID, TTL: l.TTL}, err
+}
+
+func (m *Machine) revoke(c call, r *pb.LeaseRevokeRequest) (proto.Message, error) {
+	if err := m.admit(c, 0, m.auth.CheckKeys(c.Caller, auth.Write, r.ID, m.leaseKeys)); err != nil {
+		return nil, err
+	}
+	if !m.leases.Has(r.ID) {
+		return nil, rpctypes.ErrGRPCLeaseNotFound
+	}
+	m.endLease(r.ID)
+	return &pb.LeaseRevokeResponse{Header: m.header()}, nil
+}
+
+func (m *Machine) header() *pb.ResponseHeader {
+	return &pb.ResponseHeader{Revision: m.keys.Revision()}
+}

@@ -1,0 +1,118 @@
+// Package state is the replicated state machine: keys, leases, auth and
+// membership, changed only by applying log entries.
+//
+// Apply is deterministic. It reads no clock, no randomness, no map order and no
+// role, so members that apply the same entries hold the same state, and no
+// command, however formed, does more than get refused. The applied index and
+// the lease clock are stored in the same batch as the effects.
+package state
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tenure-db/tenure/internal/auth"
+	"github.com/tenure-db/tenure/internal/lease"
+	"github.com/tenure-db/tenure/internal/member"
+	"github.com/tenure-db/tenure/internal/mvcc"
+	"github.com/tenure-db/tenure/internal/store"
+)
+
+// View is the whole state after one entry. It is immutable, needs no release,
+// and may be used from any goroutine.
+type View struct {
+	Index, Term uint64
+	// ClockMicros is the replicated clock that lease deadlines are set on.
+	ClockMicros int64
+	KV          *mvcc.View
+	Leases      *lease.View
+	Auth        *auth.State
+	Cluster     *member.Cluster
+}
+
+// LogicalBytes returns the size that the quota limits: live keys, uncompacted
+// history and leases. It is the same on every member.
+func (v *View) LogicalBytes() int64 {
+	return v.KV.LogicalBytes() + int64(v.Leases.Len())*leaseCostBytes
+}
+
+// Outcome is what the entries of one batch did.
+type Outcome struct {
+	View    *View
+	Results []Result
+	Events  []mvcc.Event
+	// Expired holds, for each lease that expired, how many microseconds late
+	// that was by the lease clock.
+	Expired []int64
+}
+
+// Result answers one command.
+type Result struct {
+	Seq uint64
+	// Response is the client's response. Its header is nil or has only the
+	// revision set.
+	Response proto.Message
+	// Revision is the current one just after the command.
+	Revision int64
+	// TTLs answers LeaseRenew, one for each ID. Zero means that the lease is gone.
+	TTLs []int64
+	// Err is a refusal. The command changed no key and no lease.
+	Err error
+}
+
+// A mark says how far the state has got.
+type mark struct {
+	index, term uint64
+	clockMicros int64
+}
+
+var markKey = []byte{store.MetaRows, 'a', 't'}
+
+const markBytes = 3 * 8
+
+func (m mark) save(b store.Batch) {
+	value := binary.BigEndian.AppendUint64(make([]byte, 0, markBytes), m.index)
+	value = binary.BigEndian.AppendUint64(value, m.term)
+	b.Set(markKey, binary.BigEndian.AppendUint64(value, uint64(m.clockMicros)))
+}
+
+func loadMark(get func(key []byte) ([]byte, error)) (mark, error) {
+	value, err := get(markKey)
+	switch {
+	case err != nil:
+		return mark{}, fmt.Errorf("reading the applied index: %w", err)
+	case value == nil:
+		return mark{}, nil
+	case len(value) != markBytes:
+		return mark{}, errors.New("the row with the applied index is damaged")
+	}
+	return mark{binary.BigEndian.Uint64(value), binary.BigEndian.Uint64(value[8:]), int64(binary.BigEndian.Uint64(value[16:]))}, nil
+}
+
+// Position returns the last entry applied to a store, or zeros for an empty one.
+func Position(r store.Reader) (index, term uint64, err error) {
+	m, err := loadMark(r.Get)
+	return m.index, m.term, err
+}
+
+// DurableIndex returns the last entry whose effects would survive a crash. The
+// log must keep all that follow it.
+func DurableIndex(s store.Store) (uint64, error) {
+	m, err := loadMark(s.GetDurable)
+	return m.index, err
+}
+
+// Bootstrap durably makes an empty or freshly imported store the state of a new
+// cluster, at index 1 and term 1.
+func Bootstrap(s store.Store, c *member.Cluster) error {
+	b := s.NewBatch()
+	c.Save(b)
+	mark{index: 1, term: 1}.save(b)
+	if err := b.Commit(); err != nil {
+		return err
+	}
+	return s.Flush()
+}
