@@ -168,6 +168,9 @@ func (d *Dir) Path() string { return d.opts.Path }
 // OwnPath returns the part of the data directory that is Tenure's.
 func (d *Dir) OwnPath() string { return d.fs.PathJoin(d.opts.Path, OwnName) }
 
+// IdentityPath returns the file that Init writes, and nothing changes afterwards.
+func (d *Dir) IdentityPath() string { return d.own(identityFile) }
+
 // StatePath returns the directory of the applied state.
 func (d *Dir) StatePath() string { return d.own("state") }
 
