@@ -1,5 +1,5 @@
 // Package lockpb holds the Lock and Election services: messages, gRPC stubs and
-// JSON gateway handlers. etcd publishes these only inside its server module, so
+// the gateway's routes. etcd publishes these only inside its server module, so
 // they are declared afresh here, with the same names and numbers on the wire.
 package lockpb
 

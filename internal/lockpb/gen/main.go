@@ -29,7 +29,7 @@ func main() {
 		if err != nil {
 			log.Fatal(err)
 		}
-		for _, plugin := range []string{"protoc-gen-go", "protoc-gen-go-grpc", "protoc-gen-grpc-gateway"} {
+		for _, plugin := range []string{"protoc-gen-go", "protoc-gen-go-grpc"} {
 			if err := generate(plugin, request); err != nil {
 				log.Fatalf("%s: %v", plugin, err)
 			}
