@@ -35,9 +35,9 @@ const StorageVersion = "3.7.0"
 type Contents struct {
 	// Index and Term locate the last log entry that etcd recorded as applied.
 	Index, Term uint64
-	// Compacted is the revision of the last compaction that was asked for, and
-	// Swept that of the last whose rows are all gone. Zero means none.
-	Compacted, Swept int64
+	// Compacted is the revision of the last compaction that was asked for, or
+	// zero. A history that is read may still hold rows that it was to remove.
+	Compacted int64
 	// Leases ascend by ID, compared as unsigned, once read.
 	Leases []Lease
 

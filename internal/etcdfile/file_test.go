@@ -78,7 +78,7 @@ func readAll(file []byte) (db *DB, history []Change, revision int64, err error) 
 }
 
 var sampleContents = Contents{
-	Index: 9, Term: 2, Compacted: 3, Swept: 2,
+	Index: 9, Term: 2, Compacted: 3,
 	Leases:      []Lease{{ID: 5, TTL: 60}, {ID: -1, TTL: 9_000_000_000}},
 	AuthEnabled: true, AuthRevision: 4,
 	Users: []*authpb.User{{Name: []byte("root"), Password: []byte("hash"), Roles: []string{"r"}}},

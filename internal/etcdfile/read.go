@@ -124,9 +124,6 @@ func (db *DB) readMeta(key, value []byte) (err error) {
 		var c Change
 		c, err = parseRevision(value)
 		db.Compacted = max(db.Compacted, c.Revision)
-		if string(key) == finishedCompactRow {
-			db.Swept = c.Revision
-		}
 	case storageVersionRow:
 		db.Version = string(value)
 		err = checkVersion(db.Version)

@@ -30,7 +30,8 @@ func (w *Writer) Add(c Change) error {
 // Size returns how much has been laid out. After Finish it is the file's size.
 func (w *Writer) Size() int64 { return w.bolt.size() }
 
-// Finish completes the file.
+// Finish completes the file. The history must hold no row that the compaction
+// at c.Compacted removes.
 func (w *Writer) Finish(c Contents) error {
 	w.bolt.endBucket(keyBucket)
 	w.writeMeta(c)
@@ -51,11 +52,10 @@ func (w *Writer) Finish(c Contents) error {
 
 func (w *Writer) writeMeta(c Contents) {
 	w.bolt.put([]byte(indexRow), be.AppendUint64(nil, c.Index))
-	if c.Swept > 0 {
-		w.bolt.put([]byte(finishedCompactRow), Change{Revision: c.Swept}.appendName(nil))
-	}
 	if c.Compacted > 0 {
-		w.bolt.put([]byte(scheduledCompactRow), Change{Revision: c.Compacted}.appendName(nil))
+		revision := Change{Revision: c.Compacted}.appendName(nil)
+		w.bolt.put([]byte(finishedCompactRow), revision)
+		w.bolt.put([]byte(scheduledCompactRow), revision)
 	}
 	w.bolt.put([]byte(storageVersionRow), []byte(StorageVersion))
 	w.bolt.put([]byte(termRow), be.AppendUint64(nil, c.Term))
