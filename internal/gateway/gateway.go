@@ -1,0 +1,196 @@
+// Package gateway serves the gRPC API as JSON over HTTP and WebSockets, in the
+// dialect of etcd's gateway, and holds the rules for browsers: CORS and the
+// host whitelist.
+//
+// It only translates. Each request becomes a call on a gRPC connection, so
+// validation, access checks and metrics are those of any other client.
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+)
+
+const (
+	// bodyTimeout bounds the upload of a body that is not a stream, and
+	// answerTimeout the download of an answer that is not one.
+	bodyTimeout   = time.Minute
+	answerTimeout = 5 * time.Minute
+
+	// The API budgets a large read only until the gateway has taken it, so the
+	// gateway budgets those above largeRangeBytes until the client has.
+	largeRangeBytes  = 256 << 10
+	rangeBudgetBytes = 128 << 20
+)
+
+// Prefixes returns the paths under which the gateway is to be mounted. They
+// are equivalent: the older two are what some clients still send.
+func Prefixes() []string { return []string{"/v3/", "/v3beta/", "/v3alpha/"} }
+
+// anySize lifts gRPC's default limit on a response.
+var anySize = grpc.MaxCallRecvMsgSize(math.MaxInt32)
+
+// Options configures a Gateway.
+type Options struct {
+	// MaxDocumentBytes bounds one JSON request, and a body of declared length.
+	MaxDocumentBytes int64
+	// Origins may open WebSockets from a browser.
+	Origins Allowlist
+	// Metrics receives the gateway's series. Nil exports none.
+	Metrics prometheus.Registerer
+}
+
+// Gateway is the HTTP handler for every path under Prefixes.
+type Gateway struct {
+	conn   grpc.ClientConnInterface
+	opts   Options
+	routes map[string]route
+
+	rangeBytes    atomic.Int64
+	rangesRefused prometheus.Counter
+}
+
+// New returns a gateway to the services behind conn.
+func New(conn grpc.ClientConnInterface, opts Options) (*Gateway, error) {
+	routes, err := loadRoutes()
+	if err != nil {
+		return nil, err
+	}
+	g := &Gateway{conn: conn, opts: opts, routes: routes}
+	metrics := promauto.With(opts.Metrics)
+	metrics.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "tenure_gateway_range_bytes", Help: "Size of the large range answers that JSON clients have yet to take.",
+	}, func() float64 { return float64(g.rangeBytes.Load()) })
+	g.rangesRefused = metrics.NewCounter(prometheus.CounterOpts{
+		Name: "tenure_gateway_ranges_refused_total", Help: "Large JSON ranges refused because too many were in flight.",
+	})
+	return g, nil
+}
+
+func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	_, path, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
+	rt, found := g.routes[path]
+	switch {
+	case !found:
+		writeError(w, status.Error(codes.NotFound, "Not Found"))
+	case strings.EqualFold(r.Header.Get("Upgrade"), "websocket"):
+		g.serveWebSocket(w, r, rt)
+	case r.Method != http.MethodPost:
+		writeError(w, status.Error(codes.Unimplemented, "Method Not Allowed"))
+	case rt.streamsResponses:
+		g.serveStream(w, r, rt)
+	default:
+		if err := g.serveUnary(w, r, rt); err != nil {
+			writeError(w, err)
+		}
+	}
+}
+
+func (g *Gateway) serveUnary(w http.ResponseWriter, r *http.Request, rt route) error {
+	body, err := g.readBody(w, r)
+	if err != nil {
+		return err
+	}
+	request, response := rt.request.New().Interface(), rt.response.New().Interface()
+	if err := newDecoder(bytes.NewReader(body), g.opts.MaxDocumentBytes).next(request); err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	if err := g.conn.Invoke(callContext(r), rt.method, request, response, anySize); err != nil {
+		return err
+	}
+	release, err := g.budget(response)
+	if err != nil {
+		return err
+	}
+	defer release()
+	document, err := encode("", response, "")
+	if err != nil {
+		return err
+	}
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(answerTimeout)) // net/http clears it afterwards
+	writeJSON(w, http.StatusOK, document)
+	return nil
+}
+
+// budget admits a large range if there is room or it would be alone. Nothing
+// else is refused here, since it may have changed the store already.
+func (g *Gateway) budget(response proto.Message) (release func(), err error) {
+	var size int64
+	if _, isRange := response.(*pb.RangeResponse); isRange {
+		size = int64(proto.Size(response))
+	}
+	if size < largeRangeBytes {
+		return func() {}, nil
+	}
+	release = func() { g.rangeBytes.Add(-size) }
+	if held := g.rangeBytes.Add(size); held > rangeBudgetBytes && held > size {
+		release()
+		g.rangesRefused.Inc()
+		return nil, rpctypes.ErrGRPCRequestTooManyRequests
+	}
+	return release, nil
+}
+
+// readBody reads to the end, which is also what lets net/http notice a client
+// that goes away while its call waits.
+func (g *Gateway) readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	control := http.NewResponseController(w)
+	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout))
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, g.opts.MaxDocumentBytes))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return nil, errTooLarge(g.opts.MaxDocumentBytes)
+	}
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "reading the request body: %v", err)
+	}
+	_ = control.SetReadDeadline(time.Time{})
+	return body, nil
+}
+
+// callContext carries over the headers that mean something to the API.
+func callContext(r *http.Request) context.Context {
+	md := metadata.MD{}
+	for name, values := range r.Header {
+		name = strings.ToLower(name)
+		key, explicit := strings.CutPrefix(name, "grpc-metadata-")
+		if explicit || name == "authorization" || name == "traceparent" || name == "tracestate" {
+			md.Append(key, values...)
+		}
+	}
+	return metadata.NewOutgoingContext(r.Context(), md)
+}
+
+func writeError(w http.ResponseWriter, err error) {
+	f := failureOf(err)
+	if f.Code == codes.Unauthenticated {
+		w.Header().Set("WWW-Authenticate", f.Message)
+	}
+	document, _ := json.Marshal(f) // numbers and strings cannot fail
+	writeJSON(w, f.httpStatus(), document)
+}
+
+func writeJSON(w http.ResponseWriter, code int, document []byte) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(len(document)))
+	w.WriteHeader(code)
+	_, _ = w.Write(document) // a client that has gone needs no answer
+}

@@ -1,0 +1,69 @@
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/coder/websocket"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+func (g *Gateway) serveWebSocket(w http.ResponseWriter, r *http.Request, rt route) {
+	// Browsers do not apply CORS to WebSockets, so the server has to.
+	if origin := r.Header.Get("Origin"); origin != "" && !g.opts.Origins.Allows(origin) {
+		writeError(w, status.Errorf(codes.PermissionDenied, "origin %q is not listed in --cors", origin))
+		return
+	}
+	// A browser cannot set headers here, and offers "Bearer, TOKEN" as subprotocols.
+	if token, ok := strings.CutPrefix(r.Header.Get("Sec-WebSocket-Protocol"), "Bearer,"); ok {
+		r = r.Clone(r.Context())
+		r.Header.Set("Authorization", strings.TrimSpace(token))
+	}
+	conn, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{"Bearer"}, InsecureSkipVerify: true})
+	if err != nil {
+		return // Accept has answered
+	}
+	conn.SetReadLimit(-1) // the decoder bounds each request, and words the refusal
+
+	ctx, cancel := context.WithCancel(callContext(r))
+	defer cancel()
+	g.relay(ctx, rt, &socketExchange{conn: conn, ctx: r.Context(), gone: cancel})
+}
+
+type socketExchange struct {
+	conn    *websocket.Conn
+	ctx     context.Context
+	gone    context.CancelFunc // ends the call: a socket, unlike a body, has no half-close
+	message io.Reader          // what is left of the current one, or nil
+}
+
+// Read runs the client's messages together, whether text or binary.
+func (x *socketExchange) Read(p []byte) (n int, err error) {
+	for n == 0 && err == nil {
+		if x.message == nil {
+			_, x.message, err = x.conn.Reader(x.ctx)
+		} else if n, err = x.message.Read(p); errors.Is(err, io.EOF) {
+			x.message, err = nil, nil
+		}
+	}
+	if err != nil {
+		x.gone()
+	}
+	return n, err
+}
+
+func (x *socketExchange) send(document []byte) error {
+	return x.conn.Write(x.ctx, websocket.MessageText, bytes.TrimSuffix(document, []byte("\n")))
+}
+
+func (x *socketExchange) finish(err error) {
+	if err != nil {
+		_ = x.send(failureOf(err).inStream())
+	}
+	_ = x.conn.Close(websocket.StatusNormalClosure, "")
+}
