@@ -1,0 +1,66 @@
+package peer
+
+import (
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+type metrics struct {
+	sent, received, dropped, disconnects *prometheus.CounterVec
+	active, queueBytes                   *prometheus.GaugeVec
+	roundTrip                            *prometheus.HistogramVec
+}
+
+type linkMetrics struct {
+	sent, received, dropped, disconnects prometheus.Counter
+	active, queueBytes                   prometheus.Gauge
+	roundTrip                            prometheus.Observer
+}
+
+func newMetrics(reg prometheus.Registerer) *metrics {
+	f := promauto.With(reg)
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return f.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
+		return f.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, labels)
+	}
+	return &metrics{
+		sent:        counter("etcd_network_peer_sent_bytes_total", "Bytes sent to a member.", "To"),
+		received:    counter("etcd_network_peer_received_bytes_total", "Bytes received from a member.", "From"),
+		dropped:     counter("etcd_network_peer_sent_failures_total", "Messages dropped because the link was down or its queue full.", "To"),
+		disconnects: counter("etcd_network_disconnected_peers_total", "Times that the link to a member was lost.", "Local", "Remote"),
+		active:      gauge("etcd_network_active_peers", "1 while the link to a member is up.", "Local", "Remote"),
+		queueBytes:  gauge("tenure_peer_queue_bytes", "Messages waiting to be sent to a member.", "To"),
+		roundTrip: f.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "etcd_network_peer_round_trip_time_seconds", Help: "Time for a ping to a member to come back.",
+			Buckets: prometheus.ExponentialBuckets(0.0001, 2, 16),
+		}, []string{"To"}),
+	}
+}
+
+func hex(id uint64) string { return strconv.FormatUint(id, 16) }
+
+func (m *metrics) forLink(from, to uint64) linkMetrics {
+	local, remote := hex(from), hex(to)
+	return linkMetrics{
+		sent: m.sent.WithLabelValues(remote), received: m.received.WithLabelValues(remote),
+		dropped: m.dropped.WithLabelValues(remote), disconnects: m.disconnects.WithLabelValues(local, remote),
+		active: m.active.WithLabelValues(local, remote), queueBytes: m.queueBytes.WithLabelValues(remote),
+		roundTrip: m.roundTrip.WithLabelValues(remote),
+	}
+}
+
+// forget drops a member's series, so that replacing members adds none for good.
+func (m *metrics) forget(id uint64) {
+	for _, vec := range []*prometheus.MetricVec{
+		m.sent.MetricVec, m.received.MetricVec, m.dropped.MetricVec, m.disconnects.MetricVec,
+		m.active.MetricVec, m.queueBytes.MetricVec, m.roundTrip.MetricVec,
+	} {
+		for _, label := range []string{"To", "From", "Remote"} {
+			vec.DeletePartialMatch(prometheus.Labels{label: hex(id)})
+		}
+	}
+}
