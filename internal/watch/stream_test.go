@@ -165,3 +165,11 @@ func TestStalledStreamHoldsNoEventsAndCountsAsSlow(t *testing.T) {
 		t.Error("the hub remembers a closed stream")
 	}
 }
+
+func TestFutureStartCanFallInsideABatch(t *testing.T) {
+	m := newMember(t, Options{})
+	s := m.watch(Request{Key: keyA, Start: 3})
+	m.write("a=1")
+	m.write("a=2")
+	m.expect(s, "0: a=2@3")
+}
