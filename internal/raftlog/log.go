@@ -151,7 +151,7 @@ func (l *Log) Reset(index, term uint64) error {
 }
 
 // Truncate drops the entries up to and including index, whose effects must be
-// durable in the state. It does not sync: a crash only brings them back.
+// durable in the state. It need not sync: a crash only brings them back.
 func (l *Log) Truncate(index uint64) error {
 	from := l.base
 	if index <= from || index > l.last() {

@@ -1,0 +1,71 @@
+package node
+
+import (
+	"time"
+
+	"github.com/tenure-db/tenure/internal/replica"
+	"github.com/tenure-db/tenure/internal/store"
+)
+
+// appendJob is one turn's work for the log.
+type appendJob struct {
+	appends []replica.Append
+	// staged is set if one of the appends installs a snapshot. There is never
+	// more than one on its way.
+	staged   store.Replacement
+	truncate uint64
+}
+
+func (n *Node) runAppender() error {
+	for {
+		select {
+		case <-n.appends.filled:
+			if err := n.appends.drain(n.persist); err != nil {
+				return err
+			}
+		case <-n.ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (n *Node) persist(jobs []appendJob) error {
+	all := jobs[0]
+	for _, job := range jobs[1:] {
+		all.appends, all.truncate = append(all.appends, job.appends...), max(all.truncate, job.truncate)
+		if job.staged != nil {
+			all.staged = job.staged
+		}
+	}
+	if len(all.appends) > 0 {
+		began := time.Now()
+		err := replica.Persist(n.log, all.appends, func(index uint64) error { return n.install(all.staged, index) })
+		if err != nil {
+			return err
+		}
+		if all.staged == nil {
+			n.observeSync(time.Since(began))
+		}
+		n.tell(func(r *replica.Replica) { r.Persisted(all.appends) })
+	}
+	return n.log.Truncate(all.truncate)
+}
+
+func (n *Node) observeSync(took time.Duration) {
+	n.metrics.logSync.Observe(took.Seconds())
+	if took > time.Second {
+		n.logger.Warn("slow fdatasync", "took", took.String())
+	}
+}
+
+// install has the applier switch to a snapshot, and waits until it has.
+func (n *Node) install(staged store.Replacement, index uint64) error {
+	job := &installJob{staged: staged, index: index, done: make(chan struct{})}
+	n.applies.push(applyJob{install: job})
+	select {
+	case <-job.done:
+		return nil
+	case <-n.ctx.Done():
+		return errStopped
+	}
+}

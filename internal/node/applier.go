@@ -1,0 +1,138 @@
+package node
+
+import (
+	"time"
+
+	"github.com/tenure-db/tenure/internal/replica"
+	"github.com/tenure-db/tenure/internal/state"
+	"github.com/tenure-db/tenure/internal/store"
+)
+
+// applyJob is entries to apply, or else a snapshot to install.
+type applyJob struct {
+	apply   replica.Apply
+	install *installJob
+}
+
+type installJob struct {
+	staged store.Replacement
+	index  uint64
+	done   chan struct{}
+}
+
+// always is a channel that never blocks a receiver.
+var always = func() chan struct{} {
+	c := make(chan struct{})
+	close(c)
+	return c
+}()
+
+// runApplier takes turns between entries and one bounded step of background
+// compaction, so that neither can starve the other.
+func (n *Node) runApplier(a *replica.Applier) error {
+	wake := always
+	apply := func(jobs []applyJob) error { return n.apply(a, jobs) }
+	for n.ctx.Err() == nil {
+		select {
+		case <-wake:
+		case <-n.ctx.Done():
+			return nil
+		}
+		if err := n.applies.drain(apply); err != nil {
+			return err
+		}
+		more, err := a.Sweep()
+		if err != nil {
+			return err
+		}
+		if view := a.View(); view != n.View() {
+			n.hub.Publish(view, nil)
+			n.changed.fire()
+		}
+		if wake = n.applies.filled; more {
+			wake = always
+		}
+	}
+	return nil
+}
+
+func (n *Node) apply(a *replica.Applier, jobs []applyJob) error {
+	var run []replica.Apply
+	for _, job := range jobs {
+		if job.install == nil {
+			run = append(run, job.apply)
+			continue
+		}
+		if err := n.applyEntries(a, run); err != nil {
+			return err
+		}
+		if err := n.applySnapshot(a, job.install); err != nil {
+			return err
+		}
+		run = nil
+	}
+	return n.applyEntries(a, run)
+}
+
+func (n *Node) applyEntries(a *replica.Applier, run []replica.Apply) error {
+	if len(run) == 0 {
+		return nil
+	}
+	before, began := n.View(), time.Now()
+	applied, err := a.Apply(run)
+	if err != nil {
+		return err
+	}
+	n.hub.Publish(applied.View, applied.Events)
+	n.announce(before, applied)
+	n.metrics.observeApply(time.Since(began), applied.Expired)
+	return nil
+}
+
+func (n *Node) applySnapshot(a *replica.Applier, job *installJob) error {
+	before := n.View()
+	applied, err := a.Install(job.staged, job.index)
+	if err != nil {
+		return err
+	}
+	n.hub.Reset(applied.View)
+	n.announce(before, applied)
+	n.metrics.snapshotsInstalled.Inc()
+	n.logger.Info("installed a snapshot", "index", job.index, "revision", applied.View.KV.Revision())
+	job.staged.Discard()
+	<-n.receiving
+	close(job.done)
+	return nil
+}
+
+// announce follows the publishing of a view.
+func (n *Node) announce(before *state.View, applied replica.Applied) {
+	n.changed.fire()
+	if applied.View.Cluster != before.Cluster {
+		n.followCluster(before.Cluster, applied.View.Cluster)
+	}
+	n.tell(func(r *replica.Replica) { r.Applied(applied) })
+}
+
+// runFlusher flushes the state when the replica asks, and tells it how far the
+// state is durable, which lets it truncate the log.
+func (n *Node) runFlusher() error {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for {
+		durable, err := state.DurableIndex(n.store)
+		if err != nil {
+			return err
+		}
+		n.tell(func(r *replica.Replica) { r.Durable(durable) })
+		select {
+		case <-n.flushes:
+			if err := n.store.Flush(); err != nil {
+				return err
+			}
+		case <-ticker.C:
+		case <-n.ctx.Done():
+			return nil
+		}
+	}
+}

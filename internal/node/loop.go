@@ -1,0 +1,154 @@
+package node
+
+import (
+	"slices"
+	"time"
+
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/tenure-db/tenure/internal/replica"
+	"github.com/tenure-db/tenure/internal/store"
+)
+
+// maxEvents bounds what waits for the loop. Senders block when it is reached.
+const maxEvents = 256
+
+// loop is the goroutine that owns the replica.
+type loop struct {
+	*Node
+	replica *replica.Replica
+	epoch   time.Time
+	// staged is the snapshot that the replica has accepted and not yet handed on.
+	staged store.Replacement
+
+	lastLeader, lastLeaderTerm uint64
+	lastLed                    time.Duration // When a leader was last known.
+}
+
+// tell runs event on the loop, unless the member stops first.
+func (n *Node) tell(event func(*replica.Replica)) {
+	select {
+	case n.events <- event:
+	case <-n.ctx.Done():
+	}
+}
+
+// ask runs question on the loop and waits. It gives zero if the member stops.
+func ask[T any](n *Node, question func(*replica.Replica) T) (answer T) {
+	answered := make(chan T, 1)
+	n.tell(func(r *replica.Replica) { answered <- question(r) })
+	select {
+	case answer = <-answered:
+	case <-n.ctx.Done():
+	}
+	return answer
+}
+
+func (l *loop) run() error {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	wake := time.Duration(-1)
+	for {
+		select {
+		case event := <-l.events:
+			event(l.replica)
+		case <-l.inbox.filled:
+		case <-timer.C:
+			wake = -1
+		case <-l.ctx.Done():
+			return nil
+		}
+		for range len(l.events) {
+			(<-l.events)(l.replica)
+		}
+		_ = l.inbox.drain(l.takeCalls)
+
+		now := time.Since(l.epoch)
+		work := l.replica.Turn(now)
+		l.report(now)
+		l.carryOut(work)
+		if work.Wake != wake {
+			wake = work.Wake
+			timer.Reset(wake - now)
+		}
+	}
+}
+
+func (l *loop) takeCalls(calls []*Call) error {
+	for _, c := range calls {
+		if c.isRead() {
+			l.reads.shut()
+			l.replica.Read(&c.request)
+		} else {
+			l.replica.Submit(&c.request)
+		}
+	}
+	return nil
+}
+
+func (l *loop) carryOut(work *replica.Work) {
+	for _, e := range work.Send {
+		if e.Raft.GetType() == raftpb.MsgSnap {
+			l.running.Go(func() { l.sendSnapshot(e.Raft) })
+		} else if !l.transport.Send(e.To, e.Message) {
+			l.replica.Dropped(e.To)
+		}
+	}
+	if len(work.Appends) > 0 || work.Truncate != 0 {
+		l.appends.push(appendJob{appends: slices.Clone(work.Appends), staged: l.staged, truncate: work.Truncate})
+		l.staged = nil
+	}
+	for _, a := range work.Applies {
+		l.applies.push(applyJob{apply: a})
+	}
+	if work.Flush {
+		signal(l.flushes)
+	}
+	for _, req := range work.Answered {
+		l.finish(req.Owner.(*Call))
+	}
+	if work.LostClock > 0 {
+		l.metrics.lostClock.Add(work.LostClock.Seconds())
+	}
+}
+
+func (l *loop) finish(c *Call) {
+	timedOut := c.request.Result.Err != nil && status.Code(c.request.Result.Err) == codes.Unavailable
+	if c.isRead() {
+		if timedOut {
+			l.metrics.failedReads.Inc()
+		}
+	} else {
+		l.admission.leave(classOf(c.request.Command.Kind), len(c.request.Command.Body))
+		if timedOut {
+			l.metrics.failedProposals.Inc()
+		}
+	}
+	close(c.done)
+}
+
+// report shows the replica's status to other goroutines.
+func (l *loop) report(now time.Duration) {
+	s := l.replica.Status()
+	if before := l.status.Load(); s != *before {
+		l.status.Store(new(s))
+		if s.Leader == 0 && before.Leader != 0 {
+			l.logger.Info("lost the leader", "leader", hex(before.Leader), "term", s.Term)
+		}
+	}
+	l.metrics.leaderQueueBytes.Set(float64(l.replica.QueuedBytes()))
+	if s.Leader == 0 {
+		if now-l.lastLed >= 3*l.cfg.ElectionTimeout {
+			l.leaderless.fire()
+		}
+		return
+	}
+	l.lastLed = now
+	if s.Leader != l.lastLeader || s.Term != l.lastLeaderTerm {
+		l.lastLeader, l.lastLeaderTerm = s.Leader, s.Term
+		l.metrics.leaderChanges.Inc()
+		l.logger.Info("elected leader", "leader", hex(s.Leader), "term", s.Term, "is-this-member", l.leads())
+	}
+}

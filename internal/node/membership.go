@@ -1,0 +1,164 @@
+package node
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/status"
+
+	"github.com/tenure-db/tenure/internal/member"
+	"github.com/tenure-db/tenure/internal/peer"
+	"github.com/tenure-db/tenure/internal/replica"
+	"github.com/tenure-db/tenure/internal/wire"
+)
+
+// pollInterval paces the rare waits for something that gives no signal.
+const pollInterval = 5 * time.Millisecond
+
+// publishSelf records this member's name, client URLs and disk in the cluster.
+// Since that goes through the log, its answer also shows that the member has
+// caught up.
+func (n *Node) publishSelf() error {
+	self := member.Member{ID: n.id.MemberID, Name: n.cfg.Name, ClientURLs: n.cfg.ClientURLs, DiskID: n.id.DiskID}
+	for n.ctx.Err() == nil {
+		_, err := n.Do(n.ctx, member.Publish(self))
+		if m, _ := n.View().Cluster.Get(self.ID); m.DiskID != 0 && m.DiskID != self.DiskID {
+			return n.mustRejoin(peer.ErrWiped)
+		}
+		if err == nil {
+			close(n.ready)
+			return nil
+		}
+		if n.ctx.Err() == nil {
+			n.logger.Info("waiting for a quorum of the cluster", "cause", status.Convert(err).Message())
+		}
+		n.sleep(n.cfg.Heartbeat)
+	}
+	return nil
+}
+
+// followCluster acts on a change of members or alarms.
+func (n *Node) followCluster(before, after *member.Cluster) {
+	n.transport.SetCluster(after)
+	for _, m := range after.Members {
+		if old, known := before.Get(m.ID); !known || old.Learner != m.Learner || !slices.Equal(old.PeerURLs, m.PeerURLs) {
+			n.logger.Info("member added or changed", "member", hex(m.ID), "peer-urls", m.PeerURLs, "learner", m.Learner)
+		}
+	}
+	for _, m := range before.Members {
+		if after.IsRemoved(m.ID) {
+			n.logger.Info("member removed", "member", hex(m.ID))
+		}
+	}
+	for _, a := range after.Alarms {
+		if !slices.Contains(before.Alarms, a) {
+			n.logger.Warn("alarm raised", "alarm", a.Type.String(), "member", hex(a.Member))
+		}
+	}
+	if after.IsRemoved(n.id.MemberID) && !before.IsRemoved(n.id.MemberID) {
+		n.running.Go(func() {
+			n.sleep(n.cfg.ElectionTimeout / 2) // The removal itself may await its answer here.
+			n.halt(ErrRemoved)
+		})
+	}
+}
+
+// prepareChange does what a change of membership needs before it is proposed.
+func (n *Node) prepareChange(ctx context.Context, c *wire.Command) error {
+	if c.Kind == wire.MemberAdd {
+		return nil
+	}
+	view, err := n.Read(ctx)
+	if err != nil {
+		return err
+	}
+	subject, err := member.Subject(c)
+	if err == nil {
+		err = view.Cluster.Check(c)
+	}
+	if err != nil {
+		return err
+	}
+	if c.Kind == wire.MemberPromote {
+		learner, _ := view.Cluster.Get(subject.ID)
+		return n.awaitLearner(ctx, learner, view.Index)
+	}
+	// Removing the leader would leave the cluster to wait for an election.
+	if n.leads() && subject.ID == n.id.MemberID {
+		n.Handover(ctx)
+	} else if n.status.Load().Leader == subject.ID {
+		ctx, cancel := context.WithTimeout(ctx, n.cfg.ElectionTimeout)
+		defer cancel()
+		_ = n.moveLeader(ctx, n.id.MemberID) // The removal is safe either way.
+	}
+	return nil
+}
+
+// awaitLearner gives a learner a moment to apply what was committed when its
+// promotion was asked for. One that cannot would stall the quorum that it joins.
+func (n *Node) awaitLearner(ctx context.Context, learner member.Member, index uint64) error {
+	ctx, cancel := context.WithTimeout(ctx, n.cfg.ElectionTimeout)
+	defer cancel()
+	for {
+		report, err := peer.Ask(ctx, n.cfg.DialPeer, learner.PeerURLs, 0)
+		if err != nil {
+			return rpctypes.ErrGRPCLearnerNotReady
+		}
+		if n.inThisCluster(report) && report.Applied >= index {
+			return nil
+		}
+		n.sleep(10 * pollInterval)
+	}
+}
+
+func (n *Node) inThisCluster(report wire.Report) bool {
+	c, err := member.Unmarshal(report.Cluster)
+	return err == nil && c.ID == n.id.ClusterID
+}
+
+// MoveLeader hands leadership from this member to the given voter, and returns
+// once that one leads.
+func (n *Node) MoveLeader(ctx context.Context, id uint64) error {
+	if !n.leads() {
+		return rpctypes.ErrGRPCNotLeader
+	}
+	if m, known := n.View().Cluster.Get(id); !known || m.Learner {
+		return rpctypes.ErrGRPCBadLeaderTransferee
+	}
+	ctx, cancel := context.WithTimeout(ctx, n.RequestTimeout())
+	defer cancel()
+	return n.moveLeader(ctx, id)
+}
+
+func (n *Node) moveLeader(ctx context.Context, id uint64) error {
+	n.tell(func(r *replica.Replica) { r.HandOver(id) })
+	for n.status.Load().Leader != id {
+		select {
+		case <-time.After(pollInterval):
+		case <-ctx.Done():
+			return rpctypes.ErrGRPCTimeout
+		case <-n.ctx.Done():
+			return rpctypes.ErrGRPCStopped
+		}
+	}
+	return nil
+}
+
+// Handover gives leadership to the best placed voter, if this member leads and
+// one is in touch. It waits for at most an election timeout.
+func (n *Node) Handover(ctx context.Context) {
+	successor := ask(n, func(r *replica.Replica) uint64 {
+		id, _ := r.Successor()
+		return id
+	})
+	if successor == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, n.cfg.ElectionTimeout)
+	defer cancel()
+	if err := n.moveLeader(ctx, successor); err != nil {
+		n.logger.Warn("could not hand over leadership", "member", hex(successor))
+	}
+}

@@ -1,0 +1,180 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tenure-db/tenure/internal/datadir"
+	"github.com/tenure-db/tenure/internal/member"
+	"github.com/tenure-db/tenure/internal/pebblestore"
+	"github.com/tenure-db/tenure/internal/peer"
+	"github.com/tenure-db/tenure/internal/raftlog"
+	"github.com/tenure-db/tenure/internal/replica"
+	"github.com/tenure-db/tenure/internal/state"
+)
+
+const (
+	// askTimeout is how long a starting member waits for another to answer.
+	askTimeout = time.Second
+	// joinTimeout allows for a member that has not yet applied the addition.
+	joinTimeout = 5 * time.Second
+)
+
+// openData opens the log and the state, creating them on the first start.
+func (n *Node) openData(ctx context.Context) (_ *replica.Applier, err error) {
+	dir, caches := n.cfg.Dir, n.cfg.caches()
+	var founded *member.Cluster
+	var known bool
+	if n.id, known = dir.Identity(); !known {
+		if founded, err = n.findIdentity(ctx); err != nil {
+			return nil, err
+		}
+	}
+	options := pebblestore.Options{FS: dir.FS(), CacheBytes: caches.blocks, Logger: n.logger, OnFatal: n.halt}
+	if n.store, err = pebblestore.Open(dir.StatePath(), options); err != nil {
+		return nil, err
+	}
+	if founded != nil {
+		if err := state.Bootstrap(n.store, founded); err != nil {
+			return nil, err
+		}
+	}
+	if !known {
+		if err := dir.Init(n.id); err != nil {
+			return nil, err
+		}
+	}
+	if n.journal, err = pebblestore.OpenJournal(dir.LogPath(), options); err != nil {
+		return nil, fmt.Errorf("open the raft log in %s: %w", dir.LogPath(), err)
+	}
+	if n.log, err = raftlog.Open(n.journal, caches.logTail); err != nil {
+		return nil, err
+	}
+	applier, err := replica.Recover(n.log, n.store, state.Options{CacheBytes: caches.values}, n.origin)
+	if err != nil {
+		return nil, fmt.Errorf("data directory %s: %w", dir.Path(), err)
+	}
+	if n.cfg.ForceNewCluster {
+		n.logger.Warn("forcing a new cluster of this member alone; remove --force-new-cluster before adding others")
+		if err := applier.Secede(n.log, n.id.MemberID); err != nil {
+			return nil, fmt.Errorf("force a new cluster: %w", err)
+		}
+	}
+	if applier.View().Cluster.IsRemoved(n.id.MemberID) {
+		return nil, ErrRemoved
+	}
+	return applier, nil
+}
+
+func (n *Node) closeDisks() (err error) {
+	if n.journal != nil {
+		err = n.journal.Close()
+	}
+	if n.store != nil {
+		err = errors.Join(err, n.store.Close())
+	}
+	return err
+}
+
+// findIdentity works out who a member with no data is. It returns the cluster
+// that the member founds, or nil if it joins one and awaits a snapshot.
+func (n *Node) findIdentity(ctx context.Context) (founded *member.Cluster, err error) {
+	var cluster *member.Cluster
+	if n.cfg.Join {
+		cluster, err = n.awaitAddition(ctx)
+	} else {
+		cluster, err = member.Initial(n.cfg.ClusterToken, n.cfg.InitialCluster)
+		founded = cluster
+	}
+	if err != nil {
+		return nil, err
+	}
+	self, listed := n.findSelf(cluster)
+	if !listed {
+		return nil, fmt.Errorf("--initial-cluster has no member with this one's peer URLs %q", n.cfg.PeerURLs)
+	}
+	n.id = datadir.Identity{ClusterID: cluster.ID, MemberID: self.ID, DiskID: datadir.NewDiskID()}
+
+	// The handshake would refuse a wiped member too, but only after it had
+	// written a data directory.
+	accounts := []*member.Cluster{cluster}
+	if founded != nil {
+		accounts, _ = n.askOthers(ctx)
+	}
+	for _, c := range accounts {
+		if m, _ := c.Get(self.ID); c.ID == cluster.ID && m.DiskID != 0 {
+			return nil, n.mustRejoin(fmt.Errorf("member %s has already been bootstrapped, but its data directory is empty", n.cfg.Name))
+		}
+	}
+	return founded, nil
+}
+
+func (n *Node) findSelf(c *member.Cluster) (member.Member, bool) {
+	own := slices.Sorted(slices.Values(n.cfg.PeerURLs))
+	for _, m := range c.Members {
+		if slices.Equal(own, slices.Sorted(slices.Values(m.PeerURLs))) {
+			return m, true
+		}
+	}
+	return member.Member{}, false
+}
+
+// awaitAddition returns the running cluster once it lists this member.
+func (n *Node) awaitAddition(ctx context.Context) (*member.Cluster, error) {
+	for deadline := time.Now().Add(joinTimeout); ; time.Sleep(100 * time.Millisecond) {
+		accounts, err := n.askOthers(ctx)
+		for _, c := range accounts {
+			if _, listed := n.findSelf(c); listed {
+				return c, nil
+			}
+		}
+		switch {
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case time.Now().Before(deadline):
+		case len(accounts) > 0:
+			return nil, fmt.Errorf("the cluster has no member with the peer URLs %q: run `etcdctl member add` first", n.cfg.PeerURLs)
+		default:
+			return nil, errors.Join(errors.New("cannot join: no other Tenure member in --initial-cluster answers "+
+				"(Tenure cannot join a cluster of etcd members)"), err)
+		}
+	}
+}
+
+// askOthers returns the membership according to each of the other initial
+// members that answers, the most up to date first.
+func (n *Node) askOthers(ctx context.Context) (accounts []*member.Cluster, failures error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	var mu sync.Mutex
+	var asking sync.WaitGroup
+	var newest uint64
+	for name, urls := range n.cfg.InitialCluster {
+		if name == n.cfg.Name {
+			continue
+		}
+		asking.Go(func() {
+			var c *member.Cluster
+			report, err := peer.Ask(ctx, n.cfg.DialPeer, urls, 0)
+			if err == nil {
+				c, err = member.Unmarshal(report.Cluster)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			switch {
+			case err != nil:
+				failures = errors.Join(failures, fmt.Errorf("%s: %w", name, err))
+			case report.Applied > newest:
+				accounts, newest = slices.Insert(accounts, 0, c), report.Applied
+			default:
+				accounts = append(accounts, c)
+			}
+		})
+	}
+	asking.Wait()
+	return accounts, failures
+}

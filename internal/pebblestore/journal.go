@@ -1,0 +1,81 @@
+package pebblestore
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tenure-db/tenure/internal/store"
+)
+
+const (
+	journalMemTableBytes = 8 << 20
+	// journalFlushDelay is how long a truncation may wait in memory. The files
+	// that it covers are dropped once it has been flushed.
+	journalFlushDelay = 5 * time.Second
+)
+
+// Journal is the disk under the raft log. Unlike a Store, it has a write-ahead
+// log, and syncs each batch as it commits.
+type Journal struct {
+	store.Reader
+	rows *Store
+}
+
+// OpenJournal opens the journal in dir, creating it if need be. It ignores
+// CacheBytes: the raft log keeps its own tail in memory.
+func OpenJournal(dir string, o Options) (*Journal, error) {
+	if o.FS == nil {
+		o.FS = vfs.Default
+	}
+	if o.Logger == nil {
+		o.Logger = slog.New(slog.DiscardHandler)
+	}
+	s := &Store{dir: dir, health: newHealth(o), idle: make(chan struct{}, 1)}
+	s.options = pebbleOptions(o, s.health)
+	s.options.DisableWAL = false
+	s.options.CacheSize = minCacheBytes
+	s.options.MemTableSize, s.options.MemTableStopWritesThreshold = journalMemTableBytes, 3
+	s.options.FlushDelayDeleteRange = journalFlushDelay
+	// Entries are short-lived and seldom read back, so not worth compressing.
+	s.options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
+	err := s.health.guard(func() (err error) {
+		s.db, err = pebble.Open(dir, s.options)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.closing, s.stop = context.WithCancel(context.Background())
+	return &Journal{Reader: s, rows: s}, nil
+}
+
+// NewBatch returns a batch whose Commit returns once it is durable.
+func (j *Journal) NewBatch() store.Batch {
+	return syncedBatch{&batch{store: j.rows, batch: j.rows.db.NewBatch()}}
+}
+
+type syncedBatch struct{ *batch }
+
+func (b syncedBatch) Commit() error {
+	if err := b.store.enter(); err != nil {
+		return err
+	}
+	defer b.store.leave()
+	if err := b.store.health.guard(func() error { return b.batch.batch.Commit(pebble.Sync) }); err != nil {
+		return err
+	}
+	return b.batch.batch.Close()
+}
+
+// Flush has nothing left to do.
+func (j *Journal) Flush() error { return nil }
+
+// DiskBytes returns the space that the journal's files take.
+func (j *Journal) DiskBytes() int64 { return j.rows.DiskBytes() }
+
+// Close releases the directory.
+func (j *Journal) Close() error { return j.rows.Close() }
