@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -89,6 +90,9 @@ type API struct {
 
 	streams, watchers     *quota
 	readBytes, watchBytes *budget
+
+	// warnedAt is the tenth of a second in which a slow call was last logged.
+	warnedAt atomic.Int64
 
 	// closing ends when Close is called.
 	closing context.Context

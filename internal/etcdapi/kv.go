@@ -1,0 +1,144 @@
+package etcdapi
+
+import (
+	"context"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tenure-db/tenure/internal/mvcc"
+	"github.com/tenure-db/tenure/internal/state"
+	"github.com/tenure-db/tenure/internal/wire"
+)
+
+type kvService struct{ *API }
+
+// kvServiceDesc describes the KV service. It stands in for the generated
+// description, whose methods could not return a *message.
+func kvServiceDesc() *grpc.ServiceDesc {
+	desc := pb.KV_ServiceDesc
+	desc.HandlerType = (*any)(nil)
+	desc.Methods = []grpc.MethodDesc{
+		kvMethod("Range", kvService.read),
+		kvMethod("Put", kvService.put),
+		kvMethod("DeleteRange", kvService.deleteRange),
+		kvMethod("Txn", kvService.txn),
+		kvMethod("Compact", kvService.compact),
+	}
+	desc.Streams = []grpc.StreamDesc{{
+		StreamName:    "RangeStream",
+		ServerStreams: true,
+		Handler: func(service any, stream grpc.ServerStream) error {
+			r := new(pb.RangeRequest)
+			if err := stream.RecvMsg(r); err != nil {
+				return err
+			}
+			return service.(kvService).readStream(r, stream)
+		},
+	}}
+	return &desc
+}
+
+func kvMethod[Request any](name string, serve func(kvService, context.Context, *Request) (any, error)) grpc.MethodDesc {
+	info := &grpc.UnaryServerInfo{FullMethod: "/" + pb.KV_ServiceDesc.ServiceName + "/" + name}
+	return grpc.MethodDesc{
+		MethodName: name,
+		Handler: func(service any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
+			r := new(Request)
+			if err := decode(r); err != nil {
+				return nil, err
+			}
+			return intercept(ctx, r, info, func(ctx context.Context, r any) (any, error) {
+				return serve(service.(kvService), ctx, r.(*Request))
+			})
+		},
+	}
+}
+
+func (s kvService) put(ctx context.Context, r *pb.PutRequest) (any, error) {
+	if err := validatePut(r); err != nil {
+		return nil, err
+	}
+	result, err := s.propose(ctx, wire.Put, r)
+	if err != nil {
+		return nil, err
+	}
+	response := result.Response.(*pb.PutResponse)
+	response.Header = s.header(result.Revision)
+	return response, nil
+}
+
+func (s kvService) deleteRange(ctx context.Context, r *pb.DeleteRangeRequest) (any, error) {
+	return s.delete(ctx, r)
+}
+
+func (a *API) delete(ctx context.Context, r *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
+	if err := validateDelete(r); err != nil {
+		return nil, err
+	}
+	result, err := a.propose(ctx, wire.DeleteRange, r)
+	if err != nil {
+		return nil, err
+	}
+	response := result.Response.(*pb.DeleteRangeResponse)
+	response.Header = a.header(result.Revision)
+	return response, nil
+}
+
+func (s kvService) txn(ctx context.Context, r *pb.TxnRequest) (any, error) {
+	if err := validateTxn(r, s.opts.MaxTxnOps); err != nil {
+		return nil, err
+	}
+	if !mvcc.ReadOnly(r) {
+		return s.commit(ctx, r)
+	}
+	// As in etcd, a transaction is serializable if all its operations are, even
+	// when it has none.
+	linearizable := func(op *pb.RequestOp) bool { return !op.GetRequestRange().GetSerializable() }
+	serializable := !slices.ContainsFunc(r.Success, linearizable) && !slices.ContainsFunc(r.Failure, linearizable)
+	return s.budgetedRead(ctx, serializable, func(view *state.View, credit *credit) (*message, error) {
+		if err := view.Auth.CheckTxn(callerFrom(ctx), r, nil); err != nil {
+			return nil, err
+		}
+		size, err := view.KV.TxnBytes(r)
+		if err != nil {
+			return nil, err
+		}
+		if err := credit.cover(size); err != nil {
+			return nil, err
+		}
+		response, err := view.KV.Txn(r)
+		if err != nil {
+			return nil, err
+		}
+		response.Header = nil
+		encoded, err := proto.Marshal(response)
+		m := newMessage(len(encoded))
+		m.raw(encoded)
+		return m, err
+	})
+}
+
+// commit replicates a valid transaction.
+func (a *API) commit(ctx context.Context, r *pb.TxnRequest) (*pb.TxnResponse, error) {
+	result, err := a.propose(ctx, wire.Txn, r)
+	if err != nil {
+		return nil, err
+	}
+	response := result.Response.(*pb.TxnResponse)
+	response.Header = a.header(result.Revision)
+	return response, nil
+}
+
+func (s kvService) compact(ctx context.Context, r *pb.CompactionRequest) (any, error) {
+	if _, err := s.propose(ctx, wire.Compact, r); err != nil {
+		return nil, err
+	}
+	view, err := s.awaitView(ctx, func(v *state.View) bool { return !r.Physical || v.KV.Swept() >= r.Revision })
+	if err != nil {
+		return nil, err
+	}
+	return &pb.CompactionResponse{Header: s.header(view.KV.Revision())}, nil
+}
