@@ -108,7 +108,8 @@ func (t *Tokens) Verify(ctx context.Context, s *State, token string, latest func
 		return wire.Caller{User: c.user, Stamp: c.stamp}, nil
 	}
 	c, authentic := t.format.parse(s, token)
-	if c.stamp > s.revision || (c.stamp == s.revision && !(authentic && s.enabled)) {
+	// Neither enabling auth nor setting the key raises the revision.
+	if c.stamp > s.revision || (c.stamp == s.revision && (!authentic || !s.enabled)) {
 		s, err := latest(ctx)
 		if err != nil {
 			return wire.Caller{}, err

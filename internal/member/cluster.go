@@ -5,7 +5,7 @@ package member
 
 import (
 	"cmp"
-	"crypto/sha1" //nolint:gosec // etcd derives IDs this way; they are names, not secrets.
+	"crypto/sha1" // etcd derives IDs this way; they are names, not secrets.
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -84,7 +84,7 @@ func Initial(token string, urlsByName map[string][]string) (*Cluster, error) {
 }
 
 func digest(data []byte) uint64 {
-	sum := sha1.Sum(data) //nolint:gosec // See the import.
+	sum := sha1.Sum(data)
 	return binary.BigEndian.Uint64(sum[:])
 }
 
@@ -204,6 +204,6 @@ func Unmarshal(data []byte) (*Cluster, error) {
 }
 
 func encode[T *Cluster | change](v T) []byte {
-	data, _ := json.Marshal(v) //nolint:errchkjson // These types hold only strings, integers and booleans.
+	data, _ := json.Marshal(v) // Cannot fail: these types hold only strings, integers and booleans.
 	return data
 }
