@@ -1,0 +1,85 @@
+package server
+
+import (
+	"context"
+	"io"
+	"net"
+	"sync"
+)
+
+// conn is an accepted connection. It counts as open until it is closed, and it
+// can be peeked at.
+type conn struct {
+	net.Conn
+	peeked  []byte
+	release func() // tells the gate, once
+}
+
+// peek returns the first n bytes, which Read will still deliver.
+func (c *conn) peek(n int) ([]byte, error) {
+	c.peeked = make([]byte, n)
+	_, err := io.ReadFull(c.Conn, c.peeked)
+	return c.peeked, err
+}
+
+func (c *conn) Read(p []byte) (int, error) {
+	if len(c.peeked) == 0 {
+		return c.Conn.Read(p)
+	}
+	n := copy(p, c.peeked)
+	c.peeked = c.peeked[n:]
+	return n, nil
+}
+
+// CloseWrite lets net/http finish an early answer without a reset.
+func (c *conn) CloseWrite() error {
+	if halves, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return halves.CloseWrite()
+	}
+	return nil
+}
+
+func (c *conn) Close() error {
+	c.release()
+	return c.Conn.Close()
+}
+
+// connQueue is a listener whose connections were accepted elsewhere. It has no
+// buffer, so closing it strands none.
+type connQueue struct {
+	conns  chan net.Conn
+	closed chan struct{}
+	once   sync.Once
+}
+
+func newConnQueue() *connQueue {
+	return &connQueue{conns: make(chan net.Conn), closed: make(chan struct{})}
+}
+
+// offer waits until the server takes c. On error c is still the caller's.
+func (q *connQueue) offer(ctx context.Context, c net.Conn) error {
+	select {
+	case q.conns <- c:
+		return nil
+	case <-q.closed:
+		return net.ErrClosed
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (q *connQueue) Accept() (net.Conn, error) {
+	select {
+	case c := <-q.conns:
+		return c, nil
+	case <-q.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (q *connQueue) Close() error {
+	q.once.Do(func() { close(q.closed) })
+	return nil
+}
+
+func (q *connQueue) Addr() net.Addr { return &net.UnixAddr{Net: "queue", Name: "routed"} }

@@ -1,0 +1,220 @@
+package server
+
+import (
+	"context"
+	"log/slog"
+	"math"
+	"net"
+	"net/http"
+	"net/http/pprof"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/tenure-db/tenure/internal/config"
+	"github.com/tenure-db/tenure/internal/etcdapi"
+	"github.com/tenure-db/tenure/internal/gateway"
+	"github.com/tenure-db/tenure/internal/node"
+)
+
+const (
+	maxHeaderBytes = 64 << 10
+	headerTimeout  = 10 * time.Second
+	// idleTimeout is above the time for which common HTTP clients keep a spare
+	// connection, so that they close first. gRPC connections are pinged instead.
+	idleTimeout = 5 * time.Minute
+)
+
+// frontend is the servers that answer clients and probes.
+type frontend struct {
+	cfg     *config.Config
+	node    *node.Node
+	api     *etcdapi.API
+	network *network
+
+	// native has gRPC's own transport. inner takes the calls that come by way
+	// of net/http: the gateway's, and gRPC from clients that also offer
+	// HTTP/1.1. They are two because such calls cannot be drained, and because
+	// the gateway's one connection must not have a client's limit on streams.
+	native, inner *grpc.Server
+	grpcConns     *connQueue
+	loopback      net.Listener
+	gatewayConn   *grpc.ClientConn
+
+	clientHTTP, monitorHTTP *http.Server
+
+	opened  chan struct{}   // closed by openAPI
+	ctx     context.Context // of every HTTP request
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+}
+
+func (s *server) newFrontend(n *node.Node, api *etcdapi.API, traced []grpc.ServerOption) (*frontend, error) {
+	loopback, gatewayConn, err := newLoopback()
+	if err != nil {
+		return nil, err
+	}
+	// Base64 adds a third, and the rest leaves room for field names and for
+	// the excess that the API reads in order to refuse it in etcd's words.
+	json, err := gateway.New(gatewayConn, gateway.Options{
+		MaxDocumentBytes: 2*int64(s.cfg.MaxRequestBytes) + 1<<20, Origins: s.cfg.CORS, Metrics: s.metrics,
+	})
+	if err != nil {
+		_ = gatewayConn.Close()
+		return nil, err
+	}
+	shared := slices.Concat(api.ServerOptions(), traced)
+	f := &frontend{
+		cfg: s.cfg, node: n, api: api,
+		native:    grpc.NewServer(slices.Concat(transportOptions(s.cfg), shared)...),
+		inner:     grpc.NewServer(shared...),
+		grpcConns: newConnQueue(), loopback: loopback, gatewayConn: gatewayConn,
+		opened: make(chan struct{}),
+	}
+	f.ctx, f.cancel = context.WithCancel(context.Background())
+	api.Register(f.native)
+	api.Register(f.inner)
+
+	monitoring := http.NewServeMux()
+	handleMetrics(monitoring, s.metrics, s.log)
+	newProbes(n, f.opened, s.metrics).handle(monitoring)
+	f.monitorHTTP = f.newHTTPServer(monitoring, s.log)
+	f.clientHTTP = f.newHTTPServer(f.clientHandler(json, monitoring), s.log)
+	return f, nil
+}
+
+func (f *frontend) newHTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
+	protocols.SetHTTP2(true)
+	return &http.Server{
+		Handler:           handler,
+		Protocols:         &protocols,
+		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: int(min(f.cfg.MaxConcurrentStreams, math.MaxInt32))},
+		MaxHeaderBytes:    maxHeaderBytes,
+		ReadHeaderTimeout: headerTimeout,
+		IdleTimeout:       idleTimeout,
+		BaseContext:       func(net.Listener) context.Context { return f.ctx },
+		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelDebug), // clients' faults
+	}
+}
+
+// clientHandler serves everything on a client URL that is not native gRPC.
+func (f *frontend) clientHandler(json, monitoring http.Handler) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("/", monitoring)
+	if f.cfg.EnableGateway {
+		for _, prefix := range gateway.Prefixes() {
+			mux.Handle(prefix, f.onceOpen(f.withoutCertificateUser(json)))
+		}
+	}
+	if f.cfg.EnablePprof {
+		mux.HandleFunc("/debug/pprof/", pprof.Index)
+		mux.HandleFunc("/debug/pprof/cmdline", pprof.Cmdline)
+		mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
+		mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
+		mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	}
+	web, calls := gateway.Guard(mux, f.cfg.CORS, f.cfg.HostWhitelist), f.onceOpen(f.inner)
+	sharesPort := len(f.cfg.ListenClientHTTPURLs) == 0
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if sharesPort && r.ProtoMajor == 2 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
+			calls.ServeHTTP(w, r)
+		} else {
+			web.ServeHTTP(w, r)
+		}
+	})
+}
+
+// onceOpen holds a request that comes early, as a gRPC connection is held.
+func (f *frontend) onceOpen(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !isClosed(f.opened) {
+			ctx, cancel := context.WithTimeout(r.Context(), setupTimeout)
+			defer cancel()
+			select {
+			case <-f.opened:
+			case <-ctx.Done():
+				http.Error(w, errStarting.Error(), http.StatusServiceUnavailable)
+				return
+			}
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// withoutCertificateUser refuses a JSON client whose certificate would make it
+// a user over gRPC, rather than serve it as somebody else. The text is etcd's,
+// which clients' documentation tells people to look for.
+func (f *frontend) withoutCertificateUser(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		named := r.TLS != nil && len(r.TLS.VerifiedChains) > 0 && r.TLS.VerifiedChains[0][0].Subject.CommonName != ""
+		if named && f.cfg.ClientTLS.ClientCertAuth && f.node.View().Auth.Enabled() {
+			http.Error(w, "CommonName of client sending a request against gateway will be ignored and not used as expected", http.StatusBadRequest)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// start accepts connections. Until openAPI, only monitoring is answered.
+func (f *frontend) start(n *network) {
+	f.network = n
+	httpConns, monitorConns := newConnQueue(), newConnQueue()
+	// A connQueue fails only by being closed, so Serve has nothing to report.
+	f.workers.Go(func() { _ = f.clientHTTP.Serve(httpConns) })
+	f.workers.Go(func() { _ = f.monitorHTTP.Serve(monitorConns) })
+
+	clients := routes{tls: n.clientTLS, grpc: f.grpcConns}
+	if len(n.httpClients) == 0 {
+		clients.http = httpConns
+	}
+	n.clientGate.accept(n.clients, clients)
+	n.clientGate.accept(n.httpClients, routes{tls: n.clientTLS, http: httpConns})
+	n.monitorGate.accept(n.monitors, routes{tls: n.clientTLS, http: monitorConns})
+}
+
+func (f *frontend) openAPI() {
+	f.workers.Go(func() { _ = f.native.Serve(f.grpcConns) })
+	f.workers.Go(func() { _ = f.inner.Serve(f.loopback) })
+	close(f.opened)
+}
+
+// stop ends streams at once, gives other calls drainTimeout to finish, and then
+// closes every connection.
+func (f *frontend) stop() {
+	closeSockets(slices.Concat(f.network.clients, f.network.httpClients, f.network.monitors))
+	f.api.Close()
+
+	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
+	defer cancel()
+	var draining sync.WaitGroup
+	draining.Go(f.native.GracefulStop)
+	draining.Go(func() { _ = f.clientHTTP.Shutdown(ctx) })
+	f.workers.Go(func() {
+		draining.Wait()
+		cancel()
+	})
+	<-ctx.Done()
+
+	f.cancel()
+	f.network.clientGate.close()
+	_ = f.clientHTTP.Close()
+	_ = f.monitorHTTP.Close()
+	_ = f.gatewayConn.Close()
+	f.native.Stop()
+	f.inner.Stop()
+	f.workers.Wait()
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
