@@ -39,6 +39,8 @@ const (
 // ErrNoSpace means that the disk is too full for a restore, import or snapshot.
 var ErrNoSpace = errors.New("not enough disk space")
 
+var errBumpTooLarge = errors.New("--bump-revision is so large that it leaves too few revisions to use")
+
 // load fills a fresh data directory from an etcd database.
 type load struct {
 	db      *etcdfile.DB
@@ -88,7 +90,7 @@ func (l *load) fill(ctx context.Context, s store.Store) (int64, error) {
 	compacted := l.db.Compacted
 	if l.bump > 0 {
 		if l.bump > math.MaxInt64/2-revision {
-			return 0, fmt.Errorf("--bump-revision %d leaves too few revisions to use", l.bump)
+			return 0, errBumpTooLarge
 		}
 		revision, historySum = revision+l.bump, 0
 		compacted = revision
