@@ -13,8 +13,8 @@ import (
 )
 
 // fullDiskPause spaces out retries on a full disk, which Pebble would make
-// without a break.
-const fullDiskPause = 250 * time.Millisecond
+// without a break. It is short because Pebble holds a lock meanwhile.
+const fullDiskPause = 50 * time.Millisecond
 
 // health receives Pebble's logs and failures.
 type health struct {

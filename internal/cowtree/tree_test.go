@@ -1,0 +1,96 @@
+package cowtree
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+)
+
+type pair struct{ key, value int }
+
+func (p pair) Key() int            { return p.key }
+func (p pair) Compare(key int) int { return cmp.Compare(p.key, key) }
+
+type modelled struct {
+	tree  Tree[int, pair]
+	model map[int]int
+}
+
+func (m *modelled) check(t *rapid.T) {
+	var want []pair
+	for _, key := range slices.Sorted(maps.Keys(m.model)) {
+		want = append(want, pair{key, m.model[key]})
+	}
+	if got := slices.Collect(m.tree.From(-1)); !slices.Equal(got, want) || m.tree.Len() != len(want) {
+		t.Fatalf("tree of length %d holds %v, want %v", m.tree.Len(), got, want)
+	}
+	for i := 0; i < len(want); i += 7 {
+		got, _ := m.tree.Get(want[i].key)
+		at, _ := m.tree.At(i)
+		if rank := m.tree.Rank(want[i].key); got != want[i] || at != want[i] || rank != i {
+			t.Fatalf("item %d, %v: Get = %v, At = %v, Rank = %d", i, want[i], got, at, rank)
+		}
+	}
+	from, to := len(want)/3, len(want)/2
+	if got := slices.Collect(m.tree.Slice(from, to)); !slices.Equal(got, want[from:to]) {
+		t.Fatalf("Slice(%d, %d) = %v, want %v", from, to, got, want[from:to])
+	}
+	if m.tree.root != nil {
+		checkNode(t, m.tree.root)
+	}
+}
+
+func checkNode(t *rapid.T, n *node[int, pair]) {
+	if n.width() == 0 || n.width() > maxWidth {
+		t.Fatalf("a node has width %d", n.width())
+	}
+	for _, b := range n.branches {
+		if checkNode(t, b.child); b != b.child.asBranch() {
+			t.Fatalf("branch is %+v, want %+v", b, b.child.asBranch())
+		}
+	}
+}
+
+func TestForksBehaveAsIndependentSortedMaps(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		first := &modelled{model: map[int]int{}}
+		for key := range rapid.SampledFrom([]int{0, 25, 577, 900}).Draw(t, "loaded") {
+			first.tree.Append(pair{key, 0})
+			first.model[key] = 0
+		}
+		forks := []*modelled{first}
+		for value := range 12 {
+			m := rapid.SampledFrom(forks).Draw(t, "fork")
+			if rapid.Bool().Draw(t, "freeze") {
+				forks = append(forks, &modelled{m.tree.Freeze(), maps.Clone(m.model)})
+			}
+			from, count := rapid.IntRange(0, 900).Draw(t, "from"), rapid.SampledFrom([]int{1, 30, 600}).Draw(t, "count")
+			stride, remove := rapid.SampledFrom([]int{1, 37, 999}).Draw(t, "stride"), rapid.Bool().Draw(t, "remove")
+			for i := range count {
+				m.change(t, pair{(from + i*stride) % 1000, value}, remove)
+			}
+		}
+		for _, m := range forks {
+			m.check(t)
+		}
+	})
+}
+
+func (m *modelled) change(t *rapid.T, p pair, remove bool) {
+	want, existed := m.model[p.key]
+	var old pair
+	var found bool
+	if remove {
+		old, found = m.tree.Delete(p.key)
+		delete(m.model, p.key)
+	} else {
+		old, found = m.tree.Set(p)
+		m.model[p.key] = p.value
+	}
+	if found != existed || old.value != want {
+		t.Fatalf("changing %d returned %v, %v; want %d, %v", p.key, old, found, want, existed)
+	}
+}

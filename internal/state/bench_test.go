@@ -1,0 +1,124 @@
+package state
+
+import (
+	"crypto/rand"
+	"fmt"
+	"runtime"
+	"testing"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/tenure-db/tenure/internal/pebblestore"
+	"github.com/tenure-db/tenure/internal/wire"
+)
+
+const (
+	benchKeys       = 100_000
+	benchBatch      = 64
+	benchCacheBytes = 256 << 20
+)
+
+// benchKey scatters consecutive numbers over the keys.
+func benchKey(i, keys int) []byte {
+	return fmt.Appendf(nil, "/registry/pods/default/%08d", i*7919%keys)
+}
+
+func benchPut(i, keys, valueBytes int) *pb.PutRequest {
+	value := make([]byte, valueBytes)
+	_, _ = rand.Read(value)
+	return &pb.PutRequest{Key: benchKey(i, keys), Value: value}
+}
+
+// loaded returns a machine on the real disk, with keys of 256 bytes.
+func loaded(b *testing.B, keys int, cacheBytes int64) *rig {
+	s, err := pebblestore.Open(b.TempDir(), pebblestore.Options{CacheBytes: 64 << 20})
+	must(b, err)
+	b.Cleanup(func() { must(b, s.Close()) })
+	r := newRig(b, s, cacheBytes)
+	for i := 0; i < keys; {
+		var commands []wire.Command
+		for ; i < keys && len(commands) < 1000; i++ {
+			commands = append(commands, encode(wire.Put, benchPut(i, keys, 256)))
+		}
+		r.expect(nil, commands...)
+	}
+	return r
+}
+
+// benchApply times one command, in batches, over a cycle of prepared ones.
+func benchApply(b *testing.B, command func(i int) wire.Command) {
+	r := loaded(b, benchKeys, benchCacheBytes)
+	commands := make([]wire.Command, 256*benchBatch)
+	for i := range commands {
+		commands[i] = command(i)
+	}
+	b.ReportAllocs()
+	for i := 0; b.Loop(); i = (i + 1) % len(commands) {
+		if i%benchBatch == 0 {
+			r.expect(nil, commands[i:i+benchBatch]...)
+		}
+	}
+}
+
+func BenchmarkApplyPut(b *testing.B) {
+	benchApply(b, func(i int) wire.Command { return encode(wire.Put, benchPut(i, benchKeys, 256)) })
+}
+
+func BenchmarkApplyCompareAndSwap(b *testing.B) {
+	benchApply(b, func(i int) wire.Command {
+		r := benchPut(i, benchKeys, 2048)
+		return encode(wire.Txn, &pb.TxnRequest{
+			Compare: []*pb.Compare{{Key: r.Key, Target: pb.Compare_MOD, Result: pb.Compare_GREATER}},
+			Success: []*pb.RequestOp{{Request: &pb.RequestOp_RequestPut{RequestPut: r}}},
+			Failure: []*pb.RequestOp{rangeOp(string(r.Key), 0)},
+		})
+	})
+}
+
+func BenchmarkApplyGrantAndRevoke(b *testing.B) {
+	benchApply(b, func(i int) wire.Command {
+		if i%2 == 0 {
+			return grant(int64(i+1), 5)
+		}
+		return revoke(int64(i))
+	})
+}
+
+func BenchmarkListPageOf500(b *testing.B) {
+	for name, cacheBytes := range map[string]int64{"cached": benchCacheBytes, "from disk": 0} {
+		b.Run(name, func(b *testing.B) {
+			r := loaded(b, benchKeys, cacheBytes)
+			request := &pb.RangeRequest{RangeEnd: []byte{0}, Limit: 500, Revision: r.View().KV.Revision()}
+			for i := range 2000 {
+				r.expect(nil, encode(wire.Put, benchPut(i, benchKeys, 256)))
+			}
+			b.ReportAllocs()
+			for i := 0; b.Loop(); i = (i + 500) % benchKeys {
+				request.Key = fmt.Appendf(nil, "/registry/pods/default/%08d", i)
+				s, err := r.View().KV.Select(request)
+				must(b, err)
+				if page, err := s.Next(int(s.Bytes())); len(page) != 500 || s.Count != int64(benchKeys-i) {
+					b.Fatalf("%d keys of %d: %v", len(page), s.Count, err)
+				}
+			}
+		})
+	}
+}
+
+func BenchmarkOpenAMillionKeys(b *testing.B) {
+	const keys = 1_000_000
+	s := loaded(b, keys, 0).store
+	heap := func() float64 {
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&m)
+		return float64(m.HeapAlloc)
+	}
+	before := heap()
+	var r *rig
+	for b.Loop() {
+		r = openRig(b, s, benchCacheBytes)
+	}
+	b.ReportMetric((heap()-before)/keys, "heap-B/key")
+	runtime.KeepAlive(r)
+}
