@@ -31,9 +31,7 @@ import (
 )
 
 const (
-	// bodyTimeout bounds the upload of a body that is not a stream, and
-	// answerTimeout the download of an answer that is not one.
-	bodyTimeout   = time.Minute
+	// answerTimeout bounds the download of an answer that is not a stream.
 	answerTimeout = 5 * time.Minute
 
 	// The API budgets a large read only until the gateway has taken it, so the
@@ -59,7 +57,9 @@ type Options struct {
 	Metrics prometheus.Registerer
 }
 
-// Gateway is the HTTP handler for every path under Prefixes.
+// Gateway is the HTTP handler for every path under Prefixes. Its server sets
+// the deadline for reading a body; the gateway lifts it once the body is read,
+// and for a stream.
 type Gateway struct {
 	conn   grpc.ClientConnInterface
 	opts   Options
@@ -153,8 +153,6 @@ func (g *Gateway) budget(response proto.Message) (release func(), err error) {
 // readBody reads to the end, which is also what lets net/http notice a client
 // that goes away while its call waits.
 func (g *Gateway) readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-	control := http.NewResponseController(w)
-	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout))
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, g.opts.MaxDocumentBytes))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return nil, errTooLarge(g.opts.MaxDocumentBytes)
@@ -162,7 +160,7 @@ func (g *Gateway) readBody(w http.ResponseWriter, r *http.Request) ([]byte, erro
 	if err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "reading the request body: %v", err)
 	}
-	_ = control.SetReadDeadline(time.Time{})
+	_ = http.NewResponseController(w).SetReadDeadline(time.Time{}) // the call may wait longer than the upload could
 	return body, nil
 }
 

@@ -100,9 +100,12 @@ func (g *Gateway) serveStream(w http.ResponseWriter, r *http.Request, rt route) 
 			return
 		}
 		x.Reader = bytes.NewReader(body)
-	} else if r.ProtoMajor == 1 {
+	} else {
+		_ = x.control.SetReadDeadline(time.Time{})
 		_ = x.control.EnableFullDuplex()
-		w.Header().Set("Connection", "close") // finish may cut the body short
+		if r.ProtoMajor == 1 {
+			w.Header().Set("Connection", "close") // finish may cut the body short
+		}
 	}
 	g.relay(callContext(r), rt, x)
 }

@@ -23,6 +23,7 @@ import (
 const (
 	maxHeaderBytes = 64 << 10
 	headerTimeout  = 10 * time.Second
+	bodyTimeout    = time.Minute
 	// idleTimeout is above the time for which common HTTP clients keep a spare
 	// connection, so that they close first. gRPC connections are pinged instead.
 	idleTimeout = 5 * time.Minute
@@ -81,7 +82,7 @@ func (s *server) newFrontend(n *node.Node, api *etcdapi.API, traced []grpc.Serve
 	monitoring := http.NewServeMux()
 	handleMetrics(monitoring, s.metrics, s.log)
 	newProbes(n, f.opened, s.metrics).handle(monitoring)
-	f.monitorHTTP = f.newHTTPServer(monitoring, s.log)
+	f.monitorHTTP = f.newHTTPServer(withBodyTimeout(monitoring), s.log)
 	f.clientHTTP = f.newHTTPServer(f.clientHandler(json, monitoring), s.log)
 	return f, nil
 }
@@ -118,7 +119,7 @@ func (f *frontend) clientHandler(json, monitoring http.Handler) http.Handler {
 		mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
 		mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
 	}
-	web, calls := gateway.Guard(mux, f.cfg.CORS, f.cfg.HostWhitelist), f.onceOpen(f.inner)
+	web, calls := withBodyTimeout(gateway.Guard(mux, f.cfg.CORS, f.cfg.HostWhitelist)), f.onceOpen(f.inner)
 	sharesPort := len(f.cfg.ListenClientHTTPURLs) == 0
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if sharesPort && r.ProtoMajor == 2 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
@@ -126,6 +127,17 @@ func (f *frontend) clientHandler(json, monitoring http.Handler) http.Handler {
 		} else {
 			web.ServeHTTP(w, r)
 		}
+	})
+}
+
+// withBodyTimeout also covers a body that no handler wants, which net/http
+// would otherwise wait for without end. Server.ReadTimeout would end streams.
+func withBodyTimeout(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.ContentLength != 0 {
+			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(bodyTimeout))
+		}
+		next.ServeHTTP(w, r)
 	})
 }
 

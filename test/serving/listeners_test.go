@@ -1,0 +1,154 @@
+package serving_test
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/tenure-db/tenure/internal/testbed"
+)
+
+// socketDir is short, where t.TempDir can exceed the length of a socket's path.
+func socketDir(t *testing.T) string {
+	dir := must(os.MkdirTemp("", "s"))
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
+func TestClusterRunsOnUnixSocketsAndSurvivesAKill(t *testing.T) {
+	t.Parallel()
+	dir := socketDir(t)
+	c := testbed.New(t, testbed.Options{Size: 2})
+	for _, m := range c.Members {
+		m.PeerURL = "unix://" + filepath.Join(dir, m.Name+".peer")
+		m.Flags = []string{"--listen-peer-urls=" + m.PeerURL, "--listen-client-urls=" + m.ClientURL + ",unix://" + filepath.Join(dir, m.Name)}
+	}
+	c.Start()
+	m := c.Members[0]
+	m.Restart()
+	put(t, testbed.Connect(t, testbed.ClientConfig("unix://"+filepath.Join(dir, m.Name))), "k", "v")
+}
+
+func TestSeparatePortsServeOnlyTheirOwnTraffic(t *testing.T) {
+	t.Parallel()
+	httpURL, metricsURL := testbed.URL(t), testbed.URL(t)
+	m := startOne(t, "--listen-client-http-urls="+httpURL, "--listen-metrics-urls="+metricsURL, "--enable-pprof")
+	put(t, m.Client(), "k", "v")
+	webOf(t, m.ClientURL).get("/health").want(t, 400, "only gRPC")
+
+	json, metrics := webOf(t, httpURL), webOf(t, metricsURL)
+	json.post("/v3/kv/range", `{"key":"aw=="}`).want(t, 200, `"value"`)
+	json.get("/debug/pprof/heap?debug=1").want(t, 200, "heap profile")
+	for _, path := range []string{"/metrics", "/health", "/livez", "/readyz"} {
+		metrics.get(path).want(t, 200, "")
+	}
+	metrics.post("/v3/kv/range", `{"key":"aw=="}`).want(t, 404, "")
+	metrics.get("/debug/pprof/heap").want(t, 404, "")
+	for _, address := range []string{httpURL, metricsURL} {
+		conn := must(grpc.NewClient(hostOf(address), grpc.WithTransportCredentials(insecure.NewCredentials())))
+		if _, err := pb.NewKVClient(conn).Range(testbed.Context(t), &pb.RangeRequest{Key: []byte("k")}); err == nil {
+			t.Errorf("%s serves gRPC", address)
+		}
+		_ = conn.Close()
+	}
+}
+
+func TestGatewayAndProfilesCanBeOff(t *testing.T) {
+	t.Parallel()
+	w := webOf(t, startOne(t, "--enable-grpc-gateway=false").ClientURL)
+	w.post("/v3/kv/range", `{"key":"aw=="}`).want(t, 404, "")
+	w.get("/debug/pprof/heap").want(t, 404, "")
+}
+
+func TestPortInUseIsNamed(t *testing.T) {
+	t.Parallel()
+	m := testbed.New(t, testbed.Options{}).Members[0]
+	taken := must(net.Listen("tcp", hostOf(m.ClientURL)))
+	defer taken.Close()
+	m.Launch()
+	if output, err := m.Output(); err == nil || !strings.Contains(output, "--listen-client-urls") || !strings.Contains(output, "in use") {
+		t.Errorf("exit %v:\n%s", err, output)
+	}
+}
+
+func TestSystemdHearsOfReadinessOnlyWithAQuorum(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(socketDir(t), "notify")
+	systemd := must(net.ListenPacket("unixgram", path))
+	defer systemd.Close()
+	hear := func(wait time.Duration) string {
+		_ = systemd.SetReadDeadline(time.Now().Add(wait))
+		message := make([]byte, 64)
+		n, _, _ := systemd.ReadFrom(message)
+		return string(message[:max(n, 0)])
+	}
+	c := testbed.New(t, testbed.Options{Size: 2})
+	m := c.Members[0]
+	m.Env = []string{"NOTIFY_SOCKET=" + path}
+	m.Launch()
+	m.WaitLog(`"listener":"client"`)
+	w := webOf(t, m.ClientURL)
+	w.get("/livez").want(t, 200, "ok")
+	w.get("/readyz").want(t, 503, "not yet joined")
+	if got := hear(100 * time.Millisecond); got != "" {
+		t.Fatalf("without a quorum, systemd heard %q", got)
+	}
+
+	c.Members[1].Launch()
+	if got := hear(testbed.Patience); got != "READY=1" {
+		t.Fatalf("systemd heard %q", got)
+	}
+	w.get("/readyz").want(t, 200, "ok")
+	m.WaitLog("ready to serve client requests")
+	m.Stop()
+	if got := hear(testbed.Patience); got != "STOPPING=1" {
+		t.Errorf("systemd heard %q", got)
+	}
+}
+
+// None of these clients ever lets go, so the exit cannot be waiting for them.
+func TestSIGTERMHandsOverAndExitsWithStreamsOpen(t *testing.T) {
+	t.Parallel()
+	c := testbed.Start(t, testbed.Options{Size: 3})
+	leader := c.Leader()
+	w := webOf(t, leader.ClientURL)
+
+	stalled := must(pb.NewWatchClient(leader.Conn(grpc.WithStaticStreamWindowSize(64 << 10))).Watch(testbed.Context(t)))
+	if err := stalled.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{
+		CreateRequest: &pb.WatchCreateRequest{Key: []byte("big"), StartRevision: 1},
+	}}); err != nil {
+		t.Fatal(err)
+	}
+	client := leader.Client()
+	for range 8 {
+		put(t, client, "big", strings.Repeat("v", 1<<20))
+	}
+	watch := w.open("POST", "/v3/watch", strings.NewReader(watchKey))
+	defer watch.Body.Close()
+	lines := bufio.NewReader(watch.Body)
+	wantLine(t, lines, `"created":true`)
+	socket := dialSocket(t, w, "/v3/watch", nil)
+	socket.send(watchKey)
+	socket.want(`"created":true`)
+	for _, opening := range []string{"", "PRI ", "POST /v3/kv/put HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{"} {
+		must(io.WriteString(dialRaw(t, leader.ClientURL), opening))
+	}
+
+	if code := leader.Stop(); code != 0 {
+		t.Errorf("exit code %d", code)
+	}
+	wantLine(t, lines, `"code":14`)
+	socket.want(`"code":14`)
+	survivor := c.Leader(c.Others(leader)...)
+	put(t, survivor.Client(), "k", fmt.Sprint("after ", leader.Name))
+}
