@@ -46,8 +46,8 @@ Exit status: 0 healthy, 1 a finding, 2 inconclusive or not measured.`,
 	}
 	s.etcdctl = addEtcdctlFlags(cmd)
 	f, o := cmd.Flags(), &s.options
-	f.DurationVar(&o.Duration, "duration", 0, "How long each scenario runs (default 45s to 90s)")
-	f.IntVar(&o.Rate, "rate", 0, "Operations a second (default 20 to 500 by scenario, and at most 80 with --endpoints)")
+	f.DurationVar(&o.Duration, "duration", 0, "How long each scenario runs (default 45s to 2m)")
+	f.IntVar(&o.Rate, "rate", 0, "Operations a second (default 20 to 400 by scenario, and at most 80 with --endpoints)")
 	f.Int64Var(&o.Count, "count", 0, "End leases, locks or snapshots after this many operations")
 	f.StringVar(&o.Prefix, "prefix", "/tenure-soak/", "Where the run's keys go")
 	f.StringVar(&s.reportPath, "report", "", "Write an HTML report to this file")

@@ -25,7 +25,8 @@ const (
 	surveyRequests = 500
 	surveyBytes    = 64 << 20
 	surveyTime     = 5 * time.Second
-	pageKeys       = 200
+	firstPageKeys  = 8
+	pageKeys       = 128
 	pageBytes      = 1 << 20
 	sampleKeys     = 1000
 	sampleBytes    = 4 << 20
@@ -64,18 +65,19 @@ func rangeOn(m *probe.Member) rangeFunc {
 }
 
 type survey struct {
-	read     rangeFunc
-	depth    int
-	groups   map[string]*Prefix
-	next     []byte
-	limit    int64
-	total    int64
-	requests int
-	bytes    int64
+	read   rangeFunc
+	depth  int
+	groups map[string]*Prefix
+	next   []byte  // nil at the end of the keys
+	within *Prefix // the large prefix being sampled, if any
+	limit  int64
+
+	total, bytes int64
+	requests     int
 }
 
 func surveyPrefixes(ctx context.Context, read rangeFunc, depth int) Prefixes {
-	s := &survey{read: read, depth: depth, groups: map[string]*Prefix{}, next: []byte{0}, limit: 8}
+	s := &survey{read: read, depth: depth, groups: map[string]*Prefix{}, next: []byte{0}, limit: firstPageKeys}
 	deadline := time.Now().Add(surveyTime)
 	for s.next != nil && s.requests < surveyRequests && s.bytes < surveyBytes && time.Now().Before(deadline) {
 		if err := s.step(ctx); err != nil {
@@ -85,17 +87,45 @@ func surveyPrefixes(ctx context.Context, read rangeFunc, depth int) Prefixes {
 	return s.result()
 }
 
-// step reads one page, and skips the rest of a prefix that is well sampled.
+// step reads one page. Pages grow only within a prefix, whose values are likely
+// to be of a size, and start small again after it.
 func (s *survey) step(ctx context.Context) error {
-	page, err := s.read(ctx, &pb.RangeRequest{Key: s.next, RangeEnd: []byte{0}, Limit: s.limit, Serializable: true})
+	end := []byte{0}
+	if s.within != nil {
+		end = []byte(clientv3.GetPrefixRangeEnd(s.within.Prefix))
+	}
+	page, err := s.read(ctx, &pb.RangeRequest{Key: s.next, RangeEnd: end, Limit: s.limit, Serializable: true})
 	if err != nil {
 		return err
 	}
 	if s.requests++; s.requests == 1 {
 		s.total = page.Count
 	}
-	var last *Prefix
-	var size int64
+	last, size := s.tally(page)
+	s.bytes += size
+	more := page.More && last != nil
+
+	if g := s.within; g != nil && (!more || last == g && (g.Keys >= sampleKeys || g.Bytes >= sampleBytes)) {
+		rest := page.Count - int64(len(page.Kvs))
+		g.Bytes, g.Keys, g.Estimated = g.Bytes+rest*(g.Bytes/g.Keys), g.Keys+rest, rest > 0
+		s.next, s.within, s.limit = end, nil, firstPageKeys
+		return nil
+	}
+	if !more {
+		s.next = nil
+		return nil
+	}
+	s.next = append(bytes.Clone(page.Kvs[len(page.Kvs)-1].Key), 0)
+	// Sampling the root would swallow every other prefix.
+	if last.Keys >= firstPageKeys && strings.Trim(last.Prefix, "/") != "" {
+		s.within = last
+	}
+	s.limit = max(1, min(pageKeys, 4*s.limit, s.limit*pageBytes/max(size, 1)))
+	return nil
+}
+
+// tally adds a page to its prefixes, and returns the last of them and the page's size.
+func (s *survey) tally(page *pb.RangeResponse) (last *Prefix, size int64) {
 	for _, kv := range page.Kvs {
 		name := prefixOf(kv.Key, s.depth)
 		if last = s.groups[name]; last == nil {
@@ -105,27 +135,7 @@ func (s *survey) step(ctx context.Context) error {
 		n := int64(len(kv.Key) + len(kv.Value))
 		last.Keys, last.Bytes, size = last.Keys+1, last.Bytes+n, size+n
 	}
-	s.bytes += size
-	if !page.More || last == nil {
-		s.next = nil
-		return nil
-	}
-	s.next = append(bytes.Clone(page.Kvs[len(page.Kvs)-1].Key), 0)
-	s.limit = max(1, min(pageKeys, 4*s.limit, s.limit*pageBytes/max(size, 1)))
-	// Skipping the root would swallow every other prefix.
-	if strings.Trim(last.Prefix, "/") == "" || last.Keys < sampleKeys && last.Bytes < sampleBytes {
-		return nil
-	}
-	end := []byte(clientv3.GetPrefixRangeEnd(last.Prefix))
-	rest, err := s.read(ctx, &pb.RangeRequest{Key: s.next, RangeEnd: end, CountOnly: true, Serializable: true})
-	if err != nil {
-		return err
-	}
-	s.requests++
-	last.Bytes += rest.Count * (last.Bytes / last.Keys)
-	last.Keys += rest.Count
-	last.Estimated, s.next = rest.Count > 0, end
-	return nil
+	return last, size
 }
 
 // prefixOf cuts a key after depth path segments, or after its last slash.

@@ -9,6 +9,7 @@ import (
 	"math"
 	"strconv"
 	"strings"
+	"sync"
 	"unique"
 )
 
@@ -20,12 +21,22 @@ type Heap struct {
 	// each function allocated. The standard library's allocations are
 	// charged to its caller.
 	ByFunction map[string]float64
+	// Grain is how many bytes one of those samples stands for.
+	Grain float64
 }
 
 // Heap forces a collection and reads the heap profile. It asks for the text
 // form, since only that carries the exact live size beside the samples.
-func (m *Member) Heap(ctx context.Context) (Heap, error) {
-	return fetch(ctx, m, "/debug/pprof/heap?gc=1&debug=1", parseHeap)
+//
+// It calls measured exactly once, as soon as the server has taken its figures
+// or the request has failed. Writing out the profile takes much longer.
+func (m *Member) Heap(ctx context.Context, measured func()) (Heap, error) {
+	measured = sync.OnceFunc(measured)
+	defer measured()
+	return fetch(ctx, m, "/debug/pprof/heap?gc=1&debug=1", func(r io.Reader) (Heap, error) {
+		measured()
+		return parseHeap(r)
+	})
 }
 
 func parseHeap(r io.Reader) (Heap, error) {
@@ -37,7 +48,7 @@ func parseHeap(r io.Reader) (Heap, error) {
 	if err != nil {
 		return Heap{}, errors.New("the answer is not a Go heap profile")
 	}
-	h := Heap{ByFunction: map[string]float64{}}
+	h := Heap{ByFunction: map[string]float64{}, Grain: twiceRate / 2}
 	var unassigned float64 // the current record's bytes, until a frame claims them
 	var leaf string
 	assign := func(function string) {
@@ -52,7 +63,7 @@ func parseHeap(r io.Reader) (Heap, error) {
 		case len(line) == 0:
 			assign(leaf)
 		case line[0] != '#':
-			unassigned = recordBytes(string(line), twiceRate/2)
+			unassigned = recordBytes(string(line), h.Grain)
 		case len(line) > 1 && line[1] == '\t':
 			if unassigned == 0 {
 				continue

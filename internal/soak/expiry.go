@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	expiryTTL   = 3 * time.Second
-	phaseLength = 6 * time.Second
+	expiryTTL = 3 * time.Second
+	// A phase grants leases for this long, and then waits for them.
+	minPhase, maxPhase = 2 * time.Second, 6 * time.Second
 	// expiryPatience is how long past its deadline a key is waited for.
 	expiryPatience = 30 * time.Second
 	// faultTimeout gives up on a member quickly enough to try another within a TTL.
@@ -43,8 +44,9 @@ var expiryPhases = []expiryPhase{
 // expiry is the state of the scenario of that name.
 type expiry struct {
 	*rig
-	deadlines deadlines
-	lastRound int64 // the revision at which the round before ended
+	phaseLength time.Duration
+	deadlines   deadlines
+	lastRound   int64 // the revision at which the round before ended
 }
 
 func runExpiry(ctx context.Context, r *rig) error {
@@ -63,10 +65,12 @@ func runExpiry(ctx context.Context, r *rig) error {
 		phases = slices.DeleteFunc(slices.Clone(phases), func(p expiryPhase) bool { return p.fault != nil })
 		defer r.add(Check{Name: "leader faults", Verdict: probe.Skipped, Detail: "injected only into a cluster of three or more that soak starts"})
 	}
+	e.phaseLength = min(max(r.duration/time.Duration(len(phases))-expiryTTL, minPhase), maxPhase)
 	sums := make([]expiries, len(phases))
 	defer r.record(ctx, 0, false)()
-	// The phases have fixed lengths, so a longer run repeats them.
-	for round := 0; err == nil && (round == 0 || time.Since(r.began) < r.duration); round++ {
+	// A long run repeats the phases, which bounds the keys to be remembered.
+	rounds := max(int(r.duration/(time.Duration(len(phases))*(maxPhase+expiryTTL))), 1)
+	for round := 0; round < rounds && err == nil && (round == 0 || time.Since(r.began) < r.duration); round++ {
 		for i := 0; i < len(phases) && err == nil; i++ {
 			if round == 0 {
 				r.beginPhase(phases[i].name)
@@ -119,7 +123,7 @@ func (e *expiry) watchDeletions(ctx context.Context, blind context.CancelCauseFu
 }
 
 func (e *expiry) runPhase(ctx context.Context, p expiryPhase, sum *expiries) error {
-	active, stop := context.WithTimeout(ctx, phaseLength)
+	active, stop := context.WithTimeout(ctx, e.phaseLength)
 	defer stop()
 	var wg sync.WaitGroup
 	var faultErr error
@@ -129,8 +133,10 @@ func (e *expiry) runPhase(ctx context.Context, p expiryPhase, sum *expiries) err
 		}
 		wg.Go(func() {
 			// The fault should find leases under way.
-			if sleep(active, time.Second) {
-				faultErr = p.fault(e.rig, active)
+			if sleep(ctx, time.Second) {
+				faulting, stop := context.WithTimeout(ctx, e.phaseLength-time.Second)
+				defer stop()
+				faultErr = p.fault(e.rig, faulting)
 			}
 		})
 	}
@@ -154,7 +160,7 @@ func (e *expiry) runPhase(ctx context.Context, p expiryPhase, sum *expiries) err
 
 // grants is a phase's load. In a burst, each TTL is cut to end in the same second.
 func (e *expiry) grants(p expiryPhase) load {
-	due := time.Now().Add(phaseLength + expiryTTL)
+	due := time.Now().Add(e.phaseLength + expiryTTL)
 	l := load{rate: e.rate, op: func(ctx context.Context, m *probe.Member, _ int64) error {
 		ttl := expiryTTL
 		if p.burst {

@@ -1,7 +1,6 @@
 package soak
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -10,7 +9,6 @@ import (
 )
 
 var (
-	heapTolerance     = tolerance{bytes: 512 << 10, share: 0.02}
 	databaseTolerance = tolerance{bytes: 16 << 20, share: 0.2}
 	// Logs are allocated and freed in files of up to 64 MiB.
 	diskTolerance = tolerance{bytes: 128 << 20, share: 0.2}
@@ -84,60 +82,40 @@ func (s stretch) windows(name string, g Gauge) (w [windows][]point, refusal *Che
 	return w, &c
 }
 
-// heapGauge prefers the exact live heap to the floor of the collector's sawtooth.
-func heapGauge(samples []Sample) Gauge {
-	if 2*len(points(samples, LiveHeap)) > len(samples) {
-		return LiveHeap
-	}
-	return Heap
-}
-
-func (s stretch) judgeMemory(name string) Check {
-	gauge := heapGauge(s.samples)
-	c, w := s.judgeGrowth(name, gauge, heapTolerance)
-	switch {
-	case w[0] == nil:
-	case gauge == Heap:
-		c.Detail += "; without pprof this is coarse and names no function"
-	case c.Verdict != probe.OK:
-		c.Grew = grownFunctions(w[0], w[windows-1])
-	}
-	return c
-}
-
 func (s stretch) judgeStorage() []Check {
-	database, _ := s.judgeGrowth("database size", Database, databaseTolerance)
-	if s.guest {
-		return []Check{database}
+	judge := func(name string, g Gauge, least tolerance) Check {
+		w, refusal := s.windows(name, g)
+		if refusal != nil {
+			return *refusal
+		}
+		return s.judgeTrend(name, g, findTrend(w, least))
 	}
-	disk, _ := s.judgeGrowth("disk", Disk, diskTolerance)
-	return []Check{database, disk}
+	checks := []Check{judge("database size", Database, databaseTolerance)}
+	if !s.guest {
+		checks = append(checks, judge("disk", Disk, diskTolerance))
+	}
+	return checks
 }
 
-func (s stretch) judgeGrowth(name string, g Gauge, least tolerance) (Check, [windows][]point) {
-	w, refusal := s.windows(name, g)
-	if refusal != nil {
-		return *refusal, [windows][]point{}
-	}
-	t := findTrend(w, least)
+func (s stretch) judgeTrend(name string, g Gauge, t trend) Check {
 	growth := t.to - t.from
 	span := fmt.Sprintf("from %s to %s", probe.Bytes(t.from), probe.Bytes(t.to))
 	switch t.shape {
 	case flat:
 		return s.check(name, probe.OK, "flat at %s: any growth is under %s a %s",
-			probe.Bytes(t.to), probe.Bytes(max(t.tolerance/t.ops, 1)), s.unit), w
+			probe.Bytes(t.to), probe.Bytes(max(t.tolerance/t.ops, 1)), s.unit)
 	case levelled:
-		return s.check(name, probe.OK, "grew %s and levelled off, as a cache does", span), w
+		return s.check(name, probe.OK, "grew %s and levelled off, as a cache does", span)
 	case slowing:
-		return s.check(name, probe.Inconclusive, "grew %s ever more slowly, as a filling cache does; run longer", span), w
+		return s.check(name, probe.Inconclusive, "grew %s ever more slowly, as a filling cache does; run longer", span)
 	case uneven:
-		return s.check(name, probe.Inconclusive, "grew %s, but not steadily; run longer", span), w
+		return s.check(name, probe.Inconclusive, "grew %s, but not steadily; run longer", span)
 	}
 	rate := fmt.Sprintf("%s a %s (%s an hour), %s", probe.Bytes(growth/t.ops), s.unit, probe.Bytes(growth/t.seconds*3600), span)
 	if excuse := s.excuse(g, growth); excuse != "" {
-		return s.check(name, probe.Inconclusive, "grew %s, but %s", rate, excuse), w
+		return s.check(name, probe.Inconclusive, "grew %s, but %s", rate, excuse)
 	}
-	return s.check(name, probe.Finding, "leaks %s", rate), w
+	return s.check(name, probe.Finding, "leaks %s", rate)
 }
 
 // excuse names an innocent cause of steady growth that the run cannot rule out.
@@ -153,33 +131,6 @@ func (s stretch) excuse(g Gauge, growth float64) string {
 		return "the raft log may not have been truncated often enough to tell; run longer"
 	}
 	return ""
-}
-
-// grownFunctions is the difference between the mean profiles of two windows.
-func grownFunctions(first, last []point) []Growth {
-	change := map[string]float64{}
-	for sign, window := range map[float64][]point{-1: first, 1: last} {
-		for _, p := range window {
-			for function, bytes := range p.functions {
-				change[function] += sign * bytes / float64(len(window))
-			}
-		}
-	}
-	var grew []Growth
-	for function, bytes := range change {
-		if bytes >= 1 {
-			grew = append(grew, Growth{function, bytes})
-		}
-	}
-	slices.SortFunc(grew, func(a, b Growth) int {
-		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Function, b.Function))
-	})
-	// Far below the largest, the sampling's noise takes over.
-	n := 0
-	for n < min(len(grew), 4) && grew[n].Bytes >= grew[0].Bytes/5 {
-		n++
-	}
-	return grew[:n]
 }
 
 func (s stretch) judgeCPU() Check {

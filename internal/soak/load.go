@@ -108,9 +108,11 @@ func (r *rig) drive(ctx context.Context, l load) {
 				if l.count > 0 && n >= l.count || !sleep(ctx, time.Until(at)) {
 					return
 				}
+				r.quiet.RLock()
 				opCtx, cancel := context.WithTimeout(requests, r.o.Access.Timeout)
 				r.tally.count(l.op(opCtx, r.voters[n%int64(len(r.voters))], n))
 				cancel()
+				r.quiet.RUnlock()
 			}
 		})
 	}

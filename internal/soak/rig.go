@@ -36,6 +36,7 @@ type rig struct {
 	background     sync.WaitGroup
 	stopBackground context.CancelFunc
 
+	quiet     sync.RWMutex // shared by operations; held alone to measure heaps
 	began     time.Time
 	tally     tally
 	turnovers atomic.Int64
@@ -138,7 +139,7 @@ func (r *rig) launch(ctx context.Context, flags []string) error {
 	}
 	r.local, err = localcluster.Start(ctx, localcluster.Options{
 		Binary: r.o.Server, Members: r.o.Members, Dir: r.o.Dir, Flags: append(flags, r.o.ServerFlags...),
-		Env: []string{"GODEBUG=memprofilerate=131072"}, // four times the usual detail
+		Env: []string{"GODEBUG=memprofilerate=32768"}, // sixteen times the usual detail
 	})
 	return err
 }

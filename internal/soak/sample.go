@@ -47,7 +47,7 @@ type Sample struct {
 	Leader  bool              `json:"leader"`
 	Values  map[Gauge]float64 `json:"values"`
 
-	functions map[string]float64
+	heap probe.Heap
 }
 
 const (
@@ -66,8 +66,13 @@ func (r *rig) record(ctx context.Context, stretch time.Duration, profile bool) (
 	r.began = time.Now()
 	ctx, cancel := context.WithCancel(ctx)
 	var wg sync.WaitGroup
-	for i := range r.members {
-		wg.Go(func() { r.follow(ctx, i, interval, profile) })
+	if profile {
+		wg.Go(func() { r.follow(ctx, interval, r.profileAll) })
+	} else {
+		// Each on its own, so that a paused member leaves a gap only in its own series.
+		for i := range r.members {
+			wg.Go(func() { r.follow(ctx, interval, func(ctx context.Context) { r.sample(ctx, i, probe.Heap{}) }) })
+		}
 	}
 	wg.Go(func() { r.showProgress(ctx, max(interval, 5*time.Second)) })
 	return sync.OnceFunc(func() {
@@ -77,32 +82,41 @@ func (r *rig) record(ctx context.Context, stretch time.Duration, profile bool) (
 	})
 }
 
-func (r *rig) follow(ctx context.Context, i int, interval time.Duration, profile bool) {
-	tick := time.NewTicker(interval)
-	defer tick.Stop()
-	for {
-		if s, err := r.sample(ctx, i, profile); err == nil {
-			r.mu.Lock()
-			series := &r.result.Members[i]
-			if series.Samples = append(series.Samples, s); len(series.Samples) == maxSamples {
-				series.Samples, interval = thin(series.Samples), 2*interval
-				tick.Reset(interval)
-			}
-			r.mu.Unlock()
+// follow calls take at an interval that doubles whenever the series are thinned.
+func (r *rig) follow(ctx context.Context, interval time.Duration, take func(context.Context)) {
+	for n, next := 1, time.Now(); sleep(ctx, time.Until(next)); n++ {
+		if n == maxSamples {
+			n, interval = n/2, 2*interval
 		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
-		}
+		next = time.Now().Add(interval)
+		take(ctx)
 	}
 }
 
-func (r *rig) sample(ctx context.Context, i int, profile bool) (Sample, error) {
+// profileAll samples every member, with the load held back while they collect.
+// Whatever is allocated during a collection counts as live, which under load is
+// megabytes of noise.
+func (r *rig) profileAll(ctx context.Context) {
+	var measured, done sync.WaitGroup
+	r.quiet.Lock()
+	for i, m := range r.members {
+		measured.Add(1)
+		done.Go(func() {
+			heap, _ := m.Heap(ctx, measured.Done) // the memory check says when there is no pprof
+			r.sample(ctx, i, heap)
+		})
+	}
+	measured.Wait()
+	r.quiet.Unlock()
+	done.Wait()
+}
+
+// sample adds to a member's series, unless the member is down.
+func (r *rig) sample(ctx context.Context, i int, heap probe.Heap) {
 	m := r.members[i]
 	st, err := m.Status(ctx)
 	if err != nil {
-		return Sample{}, err
+		return
 	}
 	metrics, _ := m.Metrics(ctx) // a missing value is reported by the check that needs it
 	s := Sample{
@@ -123,15 +137,21 @@ func (r *rig) sample(ctx context.Context, i int, profile bool) (Sample, error) {
 	if r.local != nil {
 		s.Values[Disk] = float64(r.local.Members[i].DiskBytes())
 	}
-	if profile {
-		if heap, err := m.Heap(ctx); err == nil {
-			s.Values[LiveHeap], s.functions = heap.LiveBytes, heap.ByFunction
-		}
+	if heap.LiveBytes > 0 {
+		s.Values[LiveHeap], s.heap = heap.LiveBytes, heap
 	}
 	if late, ok := r.lateness.take(i); ok {
 		s.Values[Lateness] = late.Seconds()
 	}
-	return s, ctx.Err()
+	if ctx.Err() != nil {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	series := &r.result.Members[i]
+	if series.Samples = append(series.Samples, s); len(series.Samples) == maxSamples {
+		series.Samples = thin(series.Samples)
+	}
 }
 
 // thin keeps every other sample, and every peak of lateness.

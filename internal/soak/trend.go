@@ -3,6 +3,8 @@ package soak
 import (
 	"math"
 	"slices"
+
+	"github.com/tenure-db/tenure/internal/probe"
 )
 
 // A series is judged by dropping its first quarter as warm-up and cutting the
@@ -18,7 +20,7 @@ const (
 
 type point struct {
 	seconds, ops, value float64
-	functions           map[string]float64
+	heap                probe.Heap
 }
 
 // points extracts one quantity, from the samples that have it.
@@ -26,7 +28,7 @@ func points(samples []Sample, g Gauge) []point {
 	var ps []point
 	for _, s := range samples {
 		if v, ok := s.Values[g]; ok {
-			ps = append(ps, point{s.Seconds, float64(s.Ops), v, s.functions})
+			ps = append(ps, point{s.Seconds, float64(s.Ops), v, s.heap})
 		}
 	}
 	return ps
