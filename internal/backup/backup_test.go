@@ -72,6 +72,8 @@ func snapshotOfDir(t *testing.T, dir *datadir.Dir) []byte {
 	return snapshotOf(t, s)
 }
 
+const diskBytes = 1 << 40
+
 // diskOfSize reports the free space that a function says.
 type diskOfSize struct {
 	vfs.FS
@@ -79,15 +81,15 @@ type diskOfSize struct {
 }
 
 func (d diskOfSize) GetDiskUsage(string) (vfs.DiskUsage, error) {
-	return vfs.DiskUsage{AvailBytes: d.free()}, nil
+	return vfs.DiskUsage{AvailBytes: d.free(), TotalBytes: diskBytes}, nil
 }
 
-// fillingDisk has room for the given number of looks, and then none.
+// fillingDisk has room for the given number of looks, and then only the reserve.
 func fillingDisk(fs vfs.FS, looks int) vfs.FS {
 	return diskOfSize{fs, func() uint64 {
 		if looks--; looks < 0 {
-			return 1 << 20
+			return uint64(datadir.ReserveBytes(diskBytes))
 		}
-		return 1 << 40
+		return diskBytes
 	}}
 }

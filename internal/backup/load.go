@@ -31,9 +31,6 @@ const (
 	loadCacheBytes = 64 << 20
 	// checkEveryBytes is how much is written between looks at the free space.
 	checkEveryBytes = 4 << 20
-	// maxReserveBytes is the free space that our writing leaves to the store,
-	// whose flushes and compactions cannot fail gracefully.
-	maxReserveBytes = 256 << 20
 )
 
 // ErrNoSpace means that the disk is too full for a restore, import or snapshot.
@@ -55,7 +52,7 @@ type load struct {
 
 // run writes the state and then the identity. It returns the revision.
 func (l *load) run(ctx context.Context) (revision int64, err error) {
-	if err := checkSpace(l.dir, l.db.Size()+l.reserve()); err != nil {
+	if err := checkSpace(l.dir, l.db.Size()); err != nil {
 		return 0, err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -75,8 +72,6 @@ func (l *load) run(ctx context.Context) (revision int64, err error) {
 	}
 	return revision, l.dir.Init(datadir.Identity{ClusterID: l.cluster.ID, MemberID: l.self, DiskID: datadir.NewDiskID()})
 }
-
-func (l *load) reserve() int64 { return min(l.db.Size()+checkEveryBytes, maxReserveBytes) }
 
 func (l *load) fill(ctx context.Context, s store.Store) (int64, error) {
 	importer, err := state.NewImporter(s)
@@ -122,7 +117,7 @@ func (l *load) copyHistory(ctx context.Context, importer *state.Importer) (revis
 		if copied += int64(len(c.KeyValue)); copied >= nextCheck {
 			nextCheck = copied + checkEveryBytes
 			l.progress("copying", copied, l.db.Size())
-			if err := errors.Join(context.Cause(ctx), checkSpace(l.dir, l.reserve())); err != nil {
+			if err := errors.Join(context.Cause(ctx), checkSpace(l.dir, 0)); err != nil {
 				return err
 			}
 		}
@@ -151,11 +146,14 @@ func (l *load) bindClusterToData(sum uint64, revision, compacted int64) {
 	l.cluster = &bound
 }
 
-// checkSpace fails unless the directory's disk has need bytes free. A file
-// system that cannot say is taken to have room.
-func checkSpace(dir *datadir.Dir, need int64) error {
-	if free, err := dir.FreeBytes(); err == nil && free < uint64(need) {
-		return fmt.Errorf("%w in %s: %s is free, and %s is needed", ErrNoSpace, dir.Path(), humanize.IBytes(free), humanize.IBytes(uint64(need)))
+// checkSpace fails unless the directory's disk can take the given bytes and stay
+// clear of the reserve, so that a backup never raises NOSPACE and a restored
+// member can take writes. A file system that cannot say is taken to have room.
+func checkSpace(dir *datadir.Dir, bytes int64) error {
+	disk, err := dir.FS().GetDiskUsage(dir.OwnPath())
+	need := uint64(bytes + datadir.ReserveBytes(disk.TotalBytes)*5/4)
+	if err == nil && disk.TotalBytes > 0 && disk.AvailBytes < need {
+		return fmt.Errorf("%w in %s: %s is free, and %s is needed", ErrNoSpace, dir.Path(), humanize.IBytes(disk.AvailBytes), humanize.IBytes(need))
 	}
 	return nil
 }

@@ -125,7 +125,7 @@ func (s *Snapshotter) build(ctx context.Context, slot *slot) (int64, error) {
 	w := etcdfile.NewWriter(file)
 	err = export(s.store, w, func() error {
 		runtime.Gosched() // Requests go first.
-		return cmp.Or(ctx.Err(), checkSpace(s.dir, maxReserveBytes))
+		return cmp.Or(ctx.Err(), checkSpace(s.dir, pauseEveryBytes))
 	})
 	if err != nil {
 		return 0, errors.Join(err, file.Close())

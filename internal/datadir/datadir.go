@@ -193,6 +193,11 @@ func (d *Dir) FreeBytes() (uint64, error) {
 	return usage.AvailBytes, err
 }
 
+// ReserveBytes returns the free space below which a member stops taking writes,
+// on a disk of the given size. It is room for the next flushes of the log and the
+// state, and for the compactions that give space back.
+func ReserveBytes(diskBytes uint64) int64 { return int64(min(512<<20, diskBytes/4)) }
+
 // SetAside renames Tenure's files so that the next Open finds the directory
 // fresh, closes it, and returns where they went.
 func (d *Dir) SetAside(now time.Time) (string, error) {
