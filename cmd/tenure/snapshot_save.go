@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -20,8 +21,9 @@ import (
 
 // snapshotSave takes the flags and variables of `etcdctl snapshot save`.
 type snapshotSave struct {
-	client clientv3.Config
-	tls    transport.TLSInfo
+	client  clientv3.Config
+	tls     transport.TLSInfo
+	timeout time.Duration
 }
 
 func newSnapshotSaveCommand() *cobra.Command {
@@ -45,6 +47,7 @@ can be given as a variable: ETCDCTL_ENDPOINTS, ETCDCTL_PASSWORD and so on.`,
 	f := cmd.Flags()
 	f.StringSliceVar(&s.client.Endpoints, "endpoints", []string{"127.0.0.1:2379"}, "The one member to ask")
 	f.DurationVar(&s.client.DialTimeout, "dial-timeout", 5*time.Second, "How long to try to connect and log in")
+	f.DurationVar(&s.timeout, "command-timeout", 0, "Give up on the whole command after this long (default never)")
 	f.StringVar(&s.tls.TrustedCAFile, "cacert", "", "Trust servers signed by this CA")
 	f.StringVar(&s.tls.CertFile, "cert", "", "Present this client certificate")
 	f.StringVar(&s.tls.KeyFile, "key", "", "The client certificate's key")
@@ -58,13 +61,19 @@ func (s *snapshotSave) run(cmd *cobra.Command, args []string) error {
 	if err := s.complete(cmd.Flags()); err != nil {
 		return err
 	}
-	s.client.Context = cmd.Context()
+	ctx := cmd.Context()
+	if s.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, s.timeout)
+		defer cancel()
+	}
+	s.client.Context = ctx
 	client, err := clientv3.New(s.client)
 	if err != nil {
 		return fmt.Errorf("connect to %s: %w", s.client.Endpoints[0], err)
 	}
 	defer func() { _ = client.Close() }() // The file is safe by then.
-	size, err := backup.Save(cmd.Context(), pb.NewMaintenanceClient(client.ActiveConnection()), args[0], snapshotProgress(cmd))
+	size, err := backup.Save(ctx, pb.NewMaintenanceClient(client.ActiveConnection()), args[0], snapshotProgress(cmd))
 	if err != nil {
 		return fmt.Errorf("save a snapshot from %s: %w", s.client.Endpoints[0], err)
 	}
