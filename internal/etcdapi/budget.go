@@ -40,25 +40,42 @@ type budget struct {
 	limit   int64
 	refused prometheus.Counter
 
-	mu      sync.Mutex
-	used    int64
-	waiting []*loan   // Oldest first. Bounded by the calls in progress.
-	movedAt time.Time // The last repayment, or search for dropped loans.
+	mu              sync.Mutex
+	used, usedLarge int64
+	waiting         []*loan   // Oldest first. Bounded by the calls in progress.
+	movedAt         time.Time // The last repayment, or search for dropped loans.
 }
 
 // loan is a share of a budget.
 type loan struct {
-	budget  *budget
-	bytes   int64
-	granted chan struct{} // Closed when a loan that had to wait is made.
-	repaid  chan struct{}
-	once    sync.Once
+	budget            *budget
+	bytes, largeBytes int64
+	granted           chan struct{} // Closed when a loan that had to wait is made.
+	repaid            chan struct{}
+	once              sync.Once
 }
 
-// newLoan charges at most three quarters of the budget, so that a response of
-// any size can be built, and its reader cannot block all the others by stalling.
+// largeShare is the most that large loans hold together, and so the most that
+// one is charged: a response of any size can be built, and readers of whole
+// stores cannot block ordinary lists by stalling.
+func (b *budget) largeShare() int64 { return b.limit - b.limit/4 }
+
 func (b *budget) newLoan(bytes int64) *loan {
-	return &loan{budget: b, bytes: min(bytes, b.limit-b.limit/4), repaid: make(chan struct{})}
+	l := &loan{budget: b, bytes: min(bytes, b.largeShare()), repaid: make(chan struct{})}
+	if bytes > b.limit/16 {
+		l.largeBytes = l.bytes
+	}
+	return l
+}
+
+// lend makes a loan if there is room. The caller holds mu.
+func (b *budget) lend(l *loan) bool {
+	if b.used+l.bytes > b.limit || b.usedLarge+l.largeBytes > b.largeShare() {
+		return false
+	}
+	b.used += l.bytes
+	b.usedLarge += l.largeBytes
+	return true
 }
 
 // tryBorrow returns nil if the budget has no room now.
@@ -66,10 +83,9 @@ func (b *budget) tryBorrow(bytes int64) *loan {
 	l := b.newLoan(bytes)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.used+l.bytes > b.limit {
+	if !b.lend(l) {
 		return nil
 	}
-	b.used += l.bytes
 	return l
 }
 
@@ -78,8 +94,7 @@ func (b *budget) tryBorrow(bytes int64) *loan {
 func (b *budget) borrow(ctx context.Context, bytes int64, patience time.Duration) (*loan, error) {
 	l := b.newLoan(bytes)
 	b.mu.Lock()
-	if b.used+l.bytes <= b.limit {
-		b.used += l.bytes
+	if b.lend(l) {
 		b.mu.Unlock()
 		return l, nil
 	}
@@ -114,6 +129,7 @@ func (b *budget) overdraw(bytes int64) *loan {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.used += l.bytes
+	b.usedLarge += l.largeBytes
 	if b.used > b.limit {
 		b.refused.Inc()
 	}
@@ -164,12 +180,12 @@ func (l *loan) repay() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.used -= l.bytes
+		b.usedLarge -= l.largeBytes
 		b.movedAt = time.Now()
 		b.waiting = slices.DeleteFunc(b.waiting, func(next *loan) bool {
-			if b.used+next.bytes > b.limit {
+			if !b.lend(next) {
 				return false
 			}
-			b.used += next.bytes
 			close(next.granted)
 			return true
 		})

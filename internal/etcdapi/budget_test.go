@@ -28,12 +28,12 @@ func TestBorrowerWaitsForRoomAndSmallLoansPassIt(t *testing.T) {
 			granted <- l
 		}()
 		synctest.Wait()
-		if small := b.tryBorrow(25); small == nil || len(granted) > 0 {
-			t.Fatalf("small loan %v, %d large ones", small, len(granted))
+		if large, small := b.tryBorrow(20), b.tryBorrow(5); large != nil || small == nil || len(granted) > 0 {
+			t.Fatalf("large loan %v, small loan %v, %d waiters served", large, small, len(granted))
 		}
 		huge.repay()
 		huge.repay()
-		if <-granted == nil || b.lent() != 75 {
+		if <-granted == nil || b.lent() != 55 {
 			t.Fatalf("%d lent", b.lent())
 		}
 	})

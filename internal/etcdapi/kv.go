@@ -92,7 +92,7 @@ func (s kvService) txn(ctx context.Context, r *pb.TxnRequest) (any, error) {
 		return nil, err
 	}
 	if !mvcc.ReadOnly(r) {
-		return s.commit(ctx, r)
+		return s.writeTxn(ctx, r)
 	}
 	// As in etcd, a transaction is serializable if all its operations are, even
 	// when it has none.
@@ -113,12 +113,38 @@ func (s kvService) txn(ctx context.Context, r *pb.TxnRequest) (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		response.Header = nil
-		encoded, err := proto.Marshal(response)
-		m := newMessage(len(encoded))
-		m.raw(encoded)
-		return m, err
+		return encodeTxn(response)
 	})
+}
+
+// writeTxn replicates a transaction. Once applied it cannot be refused, so one
+// that also reads a lot first borrows what this member's view suggests.
+func (s kvService) writeTxn(ctx context.Context, r *pb.TxnRequest) (any, error) {
+	size := txnRangeBytes(s.node.View().KV, r)
+	if size <= freeBytes {
+		return s.commit(ctx, r)
+	}
+	l, err := s.readBytes.borrow(ctx, size, s.node.RequestTimeout())
+	if err != nil {
+		return nil, err
+	}
+	response, err := s.commit(ctx, r)
+	if err != nil {
+		l.repay()
+		return nil, err
+	}
+	header := appendHeader(nil, s.node.Status(), response.Header.Revision)
+	m, err := encodeTxn(response)
+	return m.finish(header, l), err
+}
+
+// encodeTxn encodes all of a response but its header, which it drops.
+func encodeTxn(response *pb.TxnResponse) (*message, error) {
+	response.Header = nil
+	encoded, err := proto.Marshal(response)
+	m := newMessage(len(encoded))
+	m.raw(encoded)
+	return m, err
 }
 
 // commit replicates a valid transaction.

@@ -116,7 +116,13 @@ func (s kvService) read(ctx context.Context, r *pb.RangeRequest) (any, error) {
 		return nil, err
 	}
 	return s.budgetedRead(ctx, r.Serializable, func(view *state.View, credit *credit) (*message, error) {
-		selection, err := selectRange(ctx, view, r)
+		if err := view.Auth.CheckRange(callerFrom(ctx), r.Key, r.RangeEnd); err != nil {
+			return nil, err
+		}
+		if err := credit.cover(sortingBytes(view.KV, r)); err != nil {
+			return nil, err
+		}
+		selection, err := view.KV.Select(r)
 		if err != nil {
 			return nil, err
 		}
@@ -140,13 +146,6 @@ func (s kvService) read(ctx context.Context, r *pb.RangeRequest) (any, error) {
 	})
 }
 
-func selectRange(ctx context.Context, view *state.View, r *pb.RangeRequest) (*mvcc.Selection, error) {
-	if err := view.Auth.CheckRange(callerFrom(ctx), r.Key, r.RangeEnd); err != nil {
-		return nil, err
-	}
-	return view.KV.Select(r)
-}
-
 // readStream sends a range in chunks, all from one view. The last carries the
 // header, the count and more.
 func (s kvService) readStream(r *pb.RangeRequest, stream grpc.ServerStream) error {
@@ -159,7 +158,10 @@ func (s kvService) readStream(r *pb.RangeRequest, stream grpc.ServerStream) erro
 		return err
 	}
 	r.SortTarget = pb.RangeRequest_KEY // etcd streams in key order when no order is given.
-	selection, err := selectRange(ctx, view, r)
+	if err := view.Auth.CheckRange(callerFrom(ctx), r.Key, r.RangeEnd); err != nil {
+		return err
+	}
+	selection, err := view.KV.Select(r)
 	if err == nil {
 		size := min(selection.Bytes(), chunkBytes)
 		for last := false; err == nil && !last; {

@@ -2,6 +2,7 @@ package etcdapi
 
 import (
 	"io"
+	"runtime"
 	"sync"
 	"testing"
 
@@ -44,7 +45,7 @@ func TestRangeTxnAndRangeStreamGiveOneAnswer(t *testing.T) {
 }
 
 func TestLargeReadsWaitForAStalledReaderAndSmallOnesDoNot(t *testing.T) {
-	s := serve(t, Options{ReadBudgetBytes: 1 << 20})
+	s := serve(t, Options{ReadBudgetBytes: 2 << 20})
 	s.fill(10, 100<<10)
 	conn := s.dial()
 	stalled := must(conn.NewStream(s.ctx, &grpc.StreamDesc{ServerStreams: true}, pb.KV_Range_FullMethodName))
@@ -54,20 +55,34 @@ func TestLargeReadsWaitForAStalledReaderAndSmallOnesDoNot(t *testing.T) {
 
 	var readers sync.WaitGroup
 	defer readers.Wait()
-	for range 5 {
+	sorted := allKeys()
+	sorted.SortTarget, sorted.SortOrder, sorted.Limit = pb.RangeRequest_VALUE, pb.RangeRequest_DESCEND, 1
+	for keys, r := range map[int]*pb.RangeRequest{10: allKeys(), 1: sorted} {
 		readers.Go(func() {
-			if r, err := s.Range(s.ctx, allKeys()); len(r.GetKvs()) != 10 {
+			if r, err := s.Range(s.ctx, r); len(r.GetKvs()) < keys {
 				t.Errorf("got %d keys: %v", len(r.GetKvs()), err)
+			}
+		})
+	}
+	for keys, branch := range map[int][]*pb.RequestOp{10: ops(get(allKeys())), 11: ops(put("z"), get(allKeys()))} {
+		readers.Go(func() {
+			r, err := s.Txn(s.ctx, &pb.TxnRequest{Success: branch})
+			if err != nil || len(r.Responses[len(branch)-1].GetResponseRange().Kvs) < keys {
+				t.Errorf("a transaction got fewer than %d keys: %v", keys, err)
 			}
 		})
 	}
 	s.await("the others wait", func() bool {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		return len(b.waiting) == 5
+		return len(b.waiting) == 4
 	})
 	must(s.Range(s.ctx, &pb.RangeRequest{Key: []byte("k000")}))
 	s.wantError(conn.Close(), nil)
+	s.await("the broken connection's loan comes back", func() bool {
+		runtime.GC() // Sooner than the budget would.
+		return b.lent() == 0
+	})
 }
 
 func TestOversizedWriteGetsEtcdsRefusal(t *testing.T) {

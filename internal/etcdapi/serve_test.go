@@ -41,6 +41,8 @@ func must[T any](result T, err error) T {
 	return result
 }
 
+func noPeers(context.Context, string) (net.Conn, error) { return nil, net.ErrClosed }
+
 func serve(t *testing.T, o Options) *served {
 	t.Parallel()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
@@ -50,7 +52,7 @@ func serve(t *testing.T, o Options) *served {
 	peerURLs := []string{"http://" + peers.Addr().String()}
 	n := must(node.Start(ctx, node.Config{
 		Dir: dir, Name: "a", PeerURLs: peerURLs, InitialCluster: map[string][]string{"a": peerURLs}, PeerListeners: []net.Listener{peers},
-		Heartbeat: 100 * time.Millisecond, ElectionTimeout: time.Second, CacheBytes: 64 << 20,
+		Heartbeat: 50 * time.Millisecond, ElectionTimeout: 500 * time.Millisecond, DialPeer: noPeers, CacheBytes: 64 << 20,
 		MaxRequestBytes: 1 << 20, SnapshotCount: 10_000, CatchUpEntries: 5_000, Logger: slog.New(slog.DiscardHandler),
 	}))
 	s := &served{t: t, ctx: ctx, api: must(New(n, o)), addr: clients.Addr().String()}

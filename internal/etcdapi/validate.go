@@ -37,10 +37,14 @@ func validateRangeStream(r *pb.RangeRequest) error {
 	switch {
 	case r.SortOrder == pb.RangeRequest_DESCEND, r.SortOrder == pb.RangeRequest_ASCEND && r.SortTarget != pb.RangeRequest_KEY:
 		return errStreamSort
-	case r.MinModRevision != 0, r.MaxModRevision != 0, r.MinCreateRevision != 0, r.MaxCreateRevision != 0:
+	case filters(r):
 		return errStreamFilter
 	}
 	return nil
+}
+
+func filters(r *pb.RangeRequest) bool {
+	return r.MinModRevision != 0 || r.MaxModRevision != 0 || r.MinCreateRevision != 0 || r.MaxCreateRevision != 0
 }
 
 func validatePut(r *pb.PutRequest) error {
