@@ -1,0 +1,136 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+)
+
+const (
+	manyClients     = 256
+	listClients     = 16
+	pacedClients    = 64
+	writesPerSecond = 1000
+	smallValue      = 256
+)
+
+// keyCount gives each client at least one key of its own.
+func (r *run) keyCount() int { return max(r.scaled(100_000), manyClients) }
+
+// onKeys loads the keys, and measures clients that repeat op.
+func (r *run) onKeys(ctx context.Context, clients int, op operation) ([]figure, error) {
+	if _, err := r.preload(ctx, r.keyCount(), smallValue); err != nil {
+		return nil, err
+	}
+	l := newLoad(ctx)
+	l.repeat(clients, op)
+	return r.throughput(ctx, l)
+}
+
+// alone measures one client. It goes to the leader, or else the result would
+// depend on who won the election.
+func (r *run) alone(ctx context.Context, op operation) ([]figure, error) {
+	leader, err := r.leader(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return r.onKeys(ctx, 1, func(ctx context.Context, _ int) error { return op(ctx, leader) })
+}
+
+func (r *run) put(ctx context.Context) ([]figure, error) {
+	return r.onKeys(ctx, manyClients, r.overwrite(r.keyCount(), smallValue))
+}
+
+func (r *run) putAlone(ctx context.Context) ([]figure, error) {
+	return r.alone(ctx, r.overwrite(r.keyCount(), smallValue))
+}
+
+func (r *run) get(ctx context.Context) ([]figure, error) {
+	return r.onKeys(ctx, manyClients, r.getAny)
+}
+
+func (r *run) getAlone(ctx context.Context) ([]figure, error) { return r.alone(ctx, r.getAny) }
+
+func (r *run) getAny(ctx context.Context, client int) error {
+	var found bool
+	err := r.conn(client).Invoke(ctx, pb.KV_Range_FullMethodName, &pb.RangeRequest{Key: key(rand.IntN(r.keyCount()))},
+		scanner(func(message []byte) { found = len(field(message, fieldKVs, fieldValue)) == smallValue }))
+	if err == nil && !found {
+		return errors.New("a key that was loaded is missing")
+	}
+	return err
+}
+
+// compareAndSwap updates keys as Kubernetes does. No two clients share a key,
+// so every comparison should hold.
+func (r *run) compareAndSwap(ctx context.Context) ([]figure, error) {
+	loadedAt, err := r.preload(ctx, r.keyCount(), smallValue)
+	if err != nil {
+		return nil, err
+	}
+	modified := make([]int64, r.keyCount())
+	for i := range modified {
+		modified[i] = loadedAt[i/txnPuts]
+	}
+	l := newLoad(ctx)
+	l.repeat(manyClients, func(ctx context.Context, client int) error {
+		i := rand.IntN(len(modified)/manyClients)*manyClients + client
+		name := key(i)
+		resp, err := pb.NewKVClient(r.conn(client)).Txn(ctx, &pb.TxnRequest{
+			Compare: []*pb.Compare{{Key: name, Target: pb.Compare_MOD, TargetUnion: &pb.Compare_ModRevision{ModRevision: modified[i]}}},
+			Success: []*pb.RequestOp{putOp(&pb.PutRequest{Key: name, Value: noise(2048)})},
+			Failure: []*pb.RequestOp{{Request: &pb.RequestOp_RequestRange{RequestRange: &pb.RangeRequest{Key: name}}}},
+		})
+		if err != nil {
+			return err
+		}
+		if !resp.Succeeded {
+			return errors.New("a comparison failed")
+		}
+		modified[i] = resp.Header.GetRevision()
+		return nil
+	})
+	return r.throughput(ctx, l)
+}
+
+// listPage reads each client's next page. Clients start evenly spread over the
+// keys, so that even a short run sees early and late pages alike.
+func (r *run) listPage() operation {
+	n := r.keyCount()
+	var next [listClients]int
+	var revision [listClients]int64
+	for client := range next {
+		next[client] = client * n / listClients / pageKeys * pageKeys
+	}
+	return func(ctx context.Context, client int) error {
+		current, err := r.page(ctx, client, next[client], n, revision[client])
+		if err != nil {
+			return err
+		}
+		if revision[client] == 0 {
+			revision[client] = current
+		}
+		if next[client] += pageKeys; next[client] >= n {
+			next[client], revision[client] = 0, 0
+		}
+		return nil
+	}
+}
+
+func (r *run) list(ctx context.Context) ([]figure, error) {
+	return r.onKeys(ctx, listClients, r.listPage())
+}
+
+func (r *run) listDuringWrites(ctx context.Context) ([]figure, error) {
+	if _, err := r.preload(ctx, r.keyCount(), smallValue); err != nil {
+		return nil, err
+	}
+	writes, lists := newLoad(ctx), newLoad(ctx)
+	defer writes.stop()
+	writes.pace(pacedClients, writesPerSecond, r.overwrite(r.keyCount(), smallValue))
+	lists.repeat(listClients, r.listPage())
+	figures, err := r.throughput(ctx, lists)
+	return figures, errors.Join(err, writes.tally.Load().err())
+}

@@ -1,0 +1,127 @@
+// Package layers_test keeps the shape of the code: which package may import which.
+package layers_test
+
+import (
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/tenure-db/tenure/"
+
+// layers lists the packages from the top down, less "internal/". A package may
+// import only from rows below its own.
+var layers = [][]string{
+	{"cmd/tenure", "cmd/tenure-bench", "sim"},
+	{"server", "soak", "doctor", "bench"},
+	{"etcdapi", "gateway"},
+	{"backup"},
+	{"node", "etcdfile"},
+	{"replica", "watch"},
+	{"state", "peer"},
+	{"mvcc", "lease", "auth", "member", "raftlog", "pebblestore", "datadir"},
+	{"store/storetest", "logging", "tlsconf", "tracing"},
+	{"store", "wire", "config", "lockpb", "probe", "localcluster", "testbed"},
+	{"cowtree", "history", "lockpb/gen", "version"},
+}
+
+// A ban keeps an import, and all beneath it, out of some packages.
+type ban struct {
+	from    []string // nil means every package
+	imports []string
+	reason  string
+}
+
+var bans = []ban{
+	{nil, []string{"go.etcd.io/etcd/server"}, "etcd is the reference for tests, and runs only as a separate process"},
+	{nil, []string{"C"}, "the binary is static"},
+	{nil, []string{"testbed", "store/storetest"}, "it is for tests"},
+	{
+		[]string{"state", "mvcc", "lease", "member"},
+		[]string{"math/rand", "crypto/rand", "os"},
+		"applying an entry must give the same result on every member",
+	},
+	{
+		[]string{"soak", "doctor", "bench"},
+		[]string{"etcdapi", "node", "state", "mvcc", "lease", "store", "wire"},
+		"the tools use only the public API, so that they work on etcd too",
+	},
+}
+
+func row(pkg string) int {
+	return slices.IndexFunc(layers, func(names []string) bool { return slices.Contains(names, pkg) })
+}
+
+// productImports returns what each package imports, leaving out its tests. The
+// project's own packages are named as in layers.
+func productImports(t *testing.T) map[string][]string {
+	root := os.DirFS("../..")
+	files := map[string][]string{}
+	for _, top := range []string{"cmd", "internal"} {
+		err := fs.WalkDir(root, top, func(name string, _ fs.DirEntry, err error) error {
+			if err != nil || path.Ext(name) != ".go" || strings.HasSuffix(name, "_test.go") {
+				return err
+			}
+			file, err := parser.ParseFile(token.NewFileSet(), "../../"+name, nil, parser.ImportsOnly)
+			if err != nil {
+				return err
+			}
+			pkg := strings.TrimPrefix(path.Dir(name), "internal/")
+			imports := files[pkg]
+			for _, spec := range file.Imports {
+				imports = append(imports, strings.TrimPrefix(strings.Trim(spec.Path.Value, `"`), module+"internal/"))
+			}
+			slices.Sort(imports)
+			files[pkg] = slices.Compact(imports)
+			return nil
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	return files
+}
+
+func TestPackagesImportOnlyLowerLayers(t *testing.T) {
+	for pkg, imports := range productImports(t) {
+		if row(pkg) < 0 {
+			t.Errorf("%s is in no layer: add it to the table", pkg)
+		}
+		for _, imported := range imports {
+			if below := row(imported); below >= 0 && below <= row(pkg) {
+				t.Errorf("%s imports %s, which is not in a lower layer", pkg, imported)
+			}
+		}
+	}
+}
+
+func TestBannedImportsStayOut(t *testing.T) {
+	for pkg, imports := range productImports(t) {
+		for _, b := range bans {
+			if b.from != nil && !slices.Contains(b.from, pkg) {
+				continue
+			}
+			for _, imported := range imports {
+				if slices.ContainsFunc(b.imports, func(banned string) bool { return strings.HasPrefix(imported+"/", banned+"/") }) {
+					t.Errorf("%s must not import %s: %s", pkg, imported, b.reason)
+				}
+			}
+		}
+	}
+}
+
+// With no requirement in go.mod, neither a test nor a dependency can import it.
+func TestModuleDoesNotRequireEtcdsServer(t *testing.T) {
+	mod, err := os.ReadFile("../../go.mod")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if strings.Contains(string(mod), "go.etcd.io/etcd/server") {
+		t.Error("go.mod requires etcd's server; it belongs in tools/go.mod")
+	}
+}
