@@ -9,7 +9,8 @@ import (
 )
 
 // stepBytes bounds how much history one step of background work reads, and so
-// how long it keeps the next batch waiting.
+// how long it keeps the next batch waiting. A step also reads twice what the
+// batch before it wrote, so that no load can outrun the sweep.
 const stepBytes = 256 << 10
 
 // Compact gives up the history before a revision. The logical size drops at
@@ -92,15 +93,15 @@ func (e *eventRow) obsoletes(compacted int64, drop func(at position, size int)) 
 	}
 }
 
-// step visits up to stepBytes of changes, and says where to resume.
+// step visits one step's worth of changes, and says where to resume.
 func (w *Writer) step(from position, through int64, visit func(*eventRow)) (next position, more bool, err error) {
-	var read int64
+	left := stepBytes + 2*w.last.writtenBytes
 	err = scanEvents(w.now.store, from, through, func(row *eventRow) bool {
-		if read >= stepBytes {
+		if left <= 0 {
 			next, more = row.at, true
 			return false
 		}
-		read += logicalSize(len(row.encoded))
+		left -= logicalSize(len(row.encoded))
 		visit(row)
 		return true
 	})

@@ -42,7 +42,7 @@ func (f *fixture) reopen() {
 	var err error
 	f.w, err = Open(f.store, f.cacheBytes)
 	f.must(err)
-	f.in = Request{Batch: f.store.NewBatch(), HasLease: hasLease, Answer: true}
+	f.in = Request{Batch: f.store.NewBatch(), HasLease: hasLease, Answer: true, MaxBytes: 1 << 30}
 }
 
 func (f *fixture) commit() []Event {
@@ -129,6 +129,7 @@ func TestSweepResumesAcrossRestartsAndFurtherCompactions(t *testing.T) {
 	}
 	f.remove("k", "l")
 	f.compact()
+	f.reopen()
 	if size := f.w.LogicalBytes(); size != 0 {
 		t.Errorf("%d logical bytes are left before the sweep", size)
 	}
@@ -204,6 +205,40 @@ func TestPagesOfAPastRevisionAreExactWhileWritesGoOn(t *testing.T) {
 	rewrite(0, keys, "much later")
 	if left := len(f.w.now.past.trees); left != 0 {
 		t.Errorf("%d past trees outlived their readers", left)
+	}
+}
+
+func TestRequestThatReachesTooMuchIsRefusedWhole(t *testing.T) {
+	f := newFixture(t, 0)
+	for i := range 100 {
+		f.set(numbered(i), make([]byte, 1000))
+	}
+	f.commit()
+	f.in.MaxBytes = 50_000
+	first, all := putOp(&pb.PutRequest{Key: []byte("first")}), []byte{0}
+	read := func(r *pb.RangeRequest) *pb.RequestOp {
+		return &pb.RequestOp{Request: &pb.RequestOp_RequestRange{RequestRange: r}}
+	}
+	var rewrites []*pb.RequestOp
+	for i := range 100 {
+		rewrites = append(rewrites, putOp(&pb.PutRequest{Key: []byte(numbered(i)), IgnoreValue: true}))
+	}
+	for name, ops := range map[string][]*pb.RequestOp{
+		"reading":   {first, read(&pb.RangeRequest{Key: all, RangeEnd: all})},
+		"deleting":  {first, deleteOp(&pb.DeleteRangeRequest{Key: all, RangeEnd: all, PrevKv: true})},
+		"rewriting": rewrites,
+	} {
+		if _, err := f.w.Txn(f.in, &pb.TxnRequest{Success: ops}); !errors.Is(err, ErrTooWide) || len(f.w.Pending()) > 0 {
+			t.Errorf("%s: %v, with %d changes", name, err, len(f.w.Pending()))
+		}
+	}
+	_, err := f.w.Txn(f.in, &pb.TxnRequest{Success: []*pb.RequestOp{
+		read(&pb.RangeRequest{Key: all, RangeEnd: all, Limit: 2}),
+		read(&pb.RangeRequest{Key: all, RangeEnd: all, KeysOnly: true}),
+		deleteOp(&pb.DeleteRangeRequest{Key: all, RangeEnd: all}),
+	}})
+	if err != nil {
+		t.Errorf("leaving the values alone: %v", err)
 	}
 }
 

@@ -162,7 +162,12 @@ func (r record) summary() summary {
 	return summary{position{kv.mod, r.sub()}, kv.create, kv.version, kv.lease, r.wholeSize()}
 }
 
-func (r record) cachedBytes() int64 { return int64(len(r.fields().value)) }
+func (r record) cachedBytes() int64 {
+	if r == nil || !r.isWhole() {
+		return 0
+	}
+	return int64(len(r.fields().value))
+}
 
 func (r record) withoutValue() record {
 	kv := r.fields()

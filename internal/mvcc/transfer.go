@@ -59,12 +59,14 @@ func (im *Importer) Add(b store.Batch, row Row) error {
 	im.last = at
 	if row.Deleted {
 		previous, _ := im.w.now.live.Delete(kv.key)
-		im.w.writeDelete(b, kv.key, at, previous)
+		im.w.writeDeletion(b, kv.key, at, previous)
+		im.w.writeKey(b, newTombstone(kv.key, at), true)
 		return nil
 	}
 	current := newRecord(&kv, at.sub, kv.size())
 	previous, _ := im.w.now.live.Set(current.withoutValue())
-	im.w.writePut(b, current, previous)
+	im.w.writeEvent(b, &eventRow{at: at, previous: previous.summary(), encoded: current.encoded()})
+	im.w.writeKey(b, current, false)
 	return nil
 }
 

@@ -5,7 +5,6 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/tenure-db/tenure/internal/store"
 )
@@ -18,11 +17,13 @@ type Request struct {
 	// Answer says that somebody waits for the response. Without it the effects
 	// and refusals are the same, but reads are skipped and the response is nil.
 	Answer bool
+	// MaxBytes is the most that the request may write and return. See ErrTooWide.
+	MaxBytes int64
 }
 
 // Put sets a key, in a new revision.
 func (w *Writer) Put(in Request, r *pb.PutRequest) (*pb.PutResponse, error) {
-	r, err := w.checkPut(in, r)
+	r, err := w.checkPut(&in, r)
 	if err != nil {
 		return nil, err
 	}
@@ -32,8 +33,8 @@ func (w *Writer) Put(in Request, r *pb.PutRequest) (*pb.PutResponse, error) {
 
 // DeleteRange deletes keys. It takes a revision only if there are any.
 func (w *Writer) DeleteRange(in Request, r *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
-	if len(r.Key) == 0 {
-		return nil, rpctypes.ErrGRPCEmptyKey
+	if err := w.checkDelete(&in, r); err != nil {
+		return nil, err
 	}
 	defer w.endRevision()
 	return w.runDelete(in, r)
@@ -54,7 +55,7 @@ func (w *Writer) Txn(in Request, r *pb.TxnRequest) (*pb.TxnResponse, error) {
 	if err != nil {
 		return nil, w.fail(err)
 	}
-	if err := p.each(func(s *step) error { return w.checkStep(in, s) }); err != nil {
+	if err := p.each(func(s *step) error { return w.checkStep(&in, s) }); err != nil {
 		return nil, err
 	}
 	defer w.endRevision()
@@ -70,20 +71,6 @@ func (w *Writer) Txn(in Request, r *pb.TxnRequest) (*pb.TxnResponse, error) {
 	}
 	response.Header.Revision = w.Revision()
 	return response, nil
-}
-
-func (w *Writer) checkStep(in Request, s *step) (err error) {
-	switch read, put, del := s.op.GetRequestRange(), s.op.GetRequestPut(), s.op.GetRequestDeleteRange(); {
-	case read != nil:
-		err = w.now.checkRange(read)
-	case put != nil:
-		s.put, err = w.checkPut(in, put)
-	case del == nil:
-		err = rpctypes.ErrGRPCKeyNotFound // etcd's refusal of an empty operation
-	case len(del.Key) == 0:
-		err = rpctypes.ErrGRPCEmptyKey
-	}
-	return err
 }
 
 func (w *Writer) runStep(in Request, s *step) (*pb.ResponseOp, error) {
@@ -106,31 +93,6 @@ func (w *Writer) runStep(in Request, s *step) (*pb.ResponseOp, error) {
 	}
 	result, err := w.runRange(s.op.GetRequestRange())
 	return &pb.ResponseOp{Response: &pb.ResponseOp_ResponseRange{ResponseRange: result}}, w.fail(err)
-}
-
-// checkPut returns the request with the value or lease that it ignores filled in.
-func (w *Writer) checkPut(in Request, r *pb.PutRequest) (*pb.PutRequest, error) {
-	switch {
-	case len(r.Key) == 0:
-		return nil, rpctypes.ErrGRPCEmptyKey
-	case r.Lease != 0 && !in.HasLease(r.Lease):
-		return nil, rpctypes.ErrGRPCLeaseNotFound
-	case !r.IgnoreValue && !r.IgnoreLease:
-		return r, nil
-	}
-	current, ok := w.now.live.Get(r.Key)
-	if !ok {
-		return nil, rpctypes.ErrGRPCKeyNotFound
-	}
-	filled := &pb.PutRequest{Key: r.Key, Value: r.Value, Lease: r.Lease, PrevKv: r.PrevKv}
-	if r.IgnoreLease {
-		filled.Lease = current.fields().lease
-	}
-	values := w.now.loader()
-	if r.IgnoreValue {
-		filled.Value = values.whole(current).fields().value
-	}
-	return filled, w.fail(values.close())
 }
 
 func (w *Writer) runPut(in Request, r *pb.PutRequest) (*pb.PutResponse, error) {

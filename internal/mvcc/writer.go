@@ -25,8 +25,13 @@ type Writer struct {
 	changes uint32
 	// replacedBytes is the memory that forks of the published tree now hold alone.
 	replacedBytes int64
-	cache         valueCache
-	failure       error
+	// last describes the previous batch, as a guess at the next.
+	last struct {
+		events       int
+		writtenBytes int64
+	}
+	cache   valueCache
+	failure error
 
 	rowKey, rowValue []byte
 }
@@ -67,6 +72,9 @@ func (w *Writer) LogicalBytes() int64 { return w.now.LogicalBytes() }
 // Pending returns the changes made since the last Publish.
 func (w *Writer) Pending() []Event { return w.pending }
 
+// PendingBytes returns the logical size of those changes.
+func (w *Writer) PendingBytes() int64 { return w.now.totals.written - w.published.totals.written }
+
 // Err returns the store failure, if any, that a change ran into. Unlike a
 // refusal, it is this member's alone: the batch must not be committed, and the
 // Writer is of no further use.
@@ -79,8 +87,12 @@ func (w *Writer) fail(err error) error {
 	return err
 }
 
-// Save completes a batch.
+// Save completes a batch. The key rows are written only now, which leaves the
+// event rows in one ascending run that the store takes in with little searching.
 func (w *Writer) Save(b store.Batch) {
+	for i := range w.pending {
+		w.writeKey(b, w.pending[i].current, w.pending[i].Deleted)
+	}
 	if w.now.totals != w.published.totals {
 		w.now.totals.save(b)
 	}
@@ -91,6 +103,9 @@ func (w *Writer) Save(b store.Batch) {
 func (w *Writer) Publish() []Event {
 	if w.published != nil && w.now.totals == w.published.totals && w.replacedBytes == 0 {
 		return nil
+	}
+	if w.last.writtenBytes = 0; len(w.pending) > 0 {
+		w.last.events, w.last.writtenBytes = len(w.pending), w.PendingBytes()
 	}
 	w.evict()
 	w.now.past.age(w.replacedBytes, w.now.Compacted())
@@ -126,8 +141,8 @@ func (w *Writer) put(b store.Batch, key, value []byte, lease int64) record {
 	}
 	current := newRecord(&kv, at.sub, kv.size())
 	w.replace(previous, current)
-	w.writePut(b, current, previous)
-	w.pending = append(w.pending, newEvent(at.revision, current, previous, false))
+	w.writeEvent(b, &eventRow{at: at, previous: previous.summary(), encoded: current.encoded()})
+	w.report(newEvent(at.revision, current, previous, false))
 	return previous
 }
 
@@ -138,8 +153,15 @@ func (w *Writer) delete(b store.Batch, key []byte) {
 	}
 	at := w.nextPosition()
 	w.account(previous, nil)
-	w.writeDelete(b, key, at, previous)
-	w.pending = append(w.pending, newEvent(at.revision, newTombstone(key, at), previous, true))
+	w.writeDeletion(b, key, at, previous)
+	w.report(newEvent(at.revision, newTombstone(key, at), previous, true))
+}
+
+func (w *Writer) report(e Event) {
+	if w.pending == nil {
+		w.pending = make([]Event, 0, min(w.last.events, 256))
+	}
+	w.pending = append(w.pending, e)
 }
 
 func (w *Writer) replace(previous, current record) {
@@ -152,17 +174,17 @@ func (w *Writer) account(previous, current record) {
 	w.replacedBytes += int64(len(previous)) + changeOverheadBytes
 }
 
-func (w *Writer) writePut(b store.Batch, current, previous record) {
-	version := current.summary()
-	w.writeEvent(b, &eventRow{at: version.at, previous: previous.summary(), encoded: current.encoded()})
-	w.rowKey, w.rowValue = appendKeyRowKey(w.rowKey[:0], current.Key(), version.at), version.appendTo(w.rowValue[:0])
+func (w *Writer) writeKey(b store.Batch, r record, deleted bool) {
+	version := r.summary()
+	w.rowKey, w.rowValue = appendKeyRowKey(w.rowKey[:0], r.Key(), version.at), w.rowValue[:0]
+	if !deleted {
+		w.rowValue = version.appendTo(w.rowValue)
+	}
 	b.Set(w.rowKey, w.rowValue)
 }
 
-func (w *Writer) writeDelete(b store.Batch, key []byte, at position, previous record) {
+func (w *Writer) writeDeletion(b store.Batch, key []byte, at position, previous record) {
 	w.writeEvent(b, &eventRow{at: at, deleted: true, previous: previous.summary(), encoded: appendBytes(nil, tagKey, key)})
-	w.rowKey = appendKeyRowKey(w.rowKey[:0], key, at)
-	b.Set(w.rowKey, nil)
 }
 
 func (w *Writer) writeEvent(b store.Batch, row *eventRow) {

@@ -10,6 +10,14 @@ import (
 	"github.com/tenure-db/tenure/internal/wire"
 )
 
+// A short command can have large effects, and a batch is built in memory. One
+// entry may write maxEntryBytes, on every member alike. A batch that has grown to
+// spillBytes is stored before the next entry, which members need not agree on.
+const (
+	maxEntryBytes = 1 << 30
+	spillBytes    = 16 << 20
+)
+
 var errMalformed = status.Error(codes.InvalidArgument, "tenure: malformed command")
 
 // Apply carries out one entry, which may be nil, and keeps the results of the
@@ -18,9 +26,15 @@ var errMalformed = status.Error(codes.InvalidArgument, "tenure: malformed comman
 //
 // Renewals come before expiry, so a lease is never lost to an entry that renews it.
 func (m *Machine) Apply(index, term uint64, e *wire.Entry, origin uint64) error {
+	if m.keys.PendingBytes() >= spillBytes {
+		if err := m.storeBatch(); err != nil {
+			return err
+		}
+	}
 	if m.batch == nil {
 		m.batch = m.store.NewBatch()
 	}
+	m.entryStart = m.keys.PendingBytes()
 	m.at.index, m.at.term = index, term
 	if e == nil {
 		return nil
@@ -37,7 +51,7 @@ func (m *Machine) Apply(index, term uint64, e *wire.Entry, origin uint64) error 
 		if c.Kind == wire.LeaseRenew {
 			continue
 		}
-		response, err := m.run(call{Command: c, quotaBytes: e.QuotaBytes, answer: c.Origin == origin})
+		response, err := m.run(call{Command: c, quotaBytes: e.QuotaBytes, roomBytes: m.roomBytes(), answer: c.Origin == origin})
 		if failure := m.keys.Err(); failure != nil {
 			return failure
 		}
@@ -51,6 +65,9 @@ func (m *Machine) Apply(index, term uint64, e *wire.Entry, origin uint64) error 
 	}
 	return nil
 }
+
+// roomBytes counts each change twice, for its two rows.
+func (m *Machine) roomBytes() int64 { return maxEntryBytes - 2*(m.keys.PendingBytes()-m.entryStart) }
 
 func (m *Machine) answer(c *wire.Command, r Result) {
 	r.Seq, r.Revision = c.Seq, m.keys.Revision()
@@ -83,7 +100,7 @@ func (m *Machine) renew(c *wire.Command, answer bool) {
 func (m *Machine) expire(budget int) {
 	for range budget {
 		id, lateMicros, ok := m.leases.Due(m.at.clockMicros)
-		if !ok {
+		if !ok || m.roomBytes() <= 0 {
 			return
 		}
 		m.endLease(id)

@@ -14,6 +14,8 @@ import (
 type call struct {
 	*wire.Command
 	quotaBytes int64
+	// roomBytes is what earlier commands have left of maxEntryBytes.
+	roomBytes int64
 	// answer says that this member's client waits for the response.
 	answer bool
 }
@@ -58,7 +60,7 @@ func decoded[R any, P interface {
 }
 
 func (m *Machine) request(c call) mvcc.Request {
-	return mvcc.Request{Batch: m.batch, HasLease: m.hasLease, Answer: c.answer}
+	return mvcc.Request{Batch: m.batch, HasLease: m.hasLease, Answer: c.answer, MaxBytes: c.roomBytes}
 }
 
 func (m *Machine) put(c call, r *pb.PutRequest) (proto.Message, error) {

@@ -34,10 +34,12 @@ type Machine struct {
 	leaseKeys auth.LeaseKeys
 
 	// The open batch, or nil, and what it has done so far. followed counts the
-	// key changes that leases has been told of.
-	batch    store.Batch
-	outcome  Outcome
-	followed int
+	// key changes that leases has been told of, and entryStart is their size
+	// before the entry being applied.
+	batch      store.Batch
+	outcome    Outcome
+	followed   int
+	entryStart int64
 }
 
 // Open loads a store. It is the only loader, whether the content came from this
@@ -71,25 +73,36 @@ func Open(s store.Store, o Options) (*Machine, error) {
 // View returns the state as of the last Commit.
 func (m *Machine) View() *View { return m.view }
 
-// Commit stores the effects of all entries applied since the last Commit,
-// together, and makes the next View.
+// Commit stores the effects of all entries applied since the last Commit, and
+// makes the next View.
 func (m *Machine) Commit() (Outcome, error) {
 	if m.batch == nil {
 		return Outcome{View: m.view}, nil
 	}
-	if err := m.keys.Err(); err != nil {
+	if err := m.storeBatch(); err != nil {
 		return Outcome{}, err
+	}
+	outcome := m.outcome
+	outcome.View, m.outcome = m.publish(), Outcome{}
+	return outcome, nil
+}
+
+func (m *Machine) storeBatch() error {
+	if err := m.keys.Err(); err != nil {
+		return err
 	}
 	m.keys.Save(m.batch)
 	m.at.save(m.batch)
 	if err := m.batch.Commit(); err != nil {
-		return Outcome{}, fmt.Errorf("storing entry %d: %w", m.at.index, err)
+		return fmt.Errorf("storing entry %d: %w", m.at.index, err)
 	}
-	outcome := m.outcome
-	outcome.Events = m.keys.Publish()
-	outcome.View = m.publish()
-	m.batch, m.outcome, m.followed = nil, Outcome{}, 0
-	return outcome, nil
+	m.batch, m.followed = nil, 0
+	if events := m.keys.Publish(); m.outcome.Events == nil {
+		m.outcome.Events = events
+	} else {
+		m.outcome.Events = append(m.outcome.Events, events...)
+	}
+	return nil
 }
 
 // Sweep does one bounded step of background work, removing compacted rows or

@@ -232,6 +232,19 @@ func TestPermissionsAreCheckedAtApplyButNeverForExpiry(t *testing.T) {
 	}
 }
 
+func TestLargeBatchIsStoredInPartsButReportedWhole(t *testing.T) {
+	r := newRig(t, store.NewMemory(), 0)
+	for i, c := range []wire.Command{grant(1, 5), put("big", strings.Repeat("v", spillBytes), 1), revoke(1)} {
+		must(t, r.Apply(uint64(firstIndex+i), 1, &wire.Entry{Commands: []wire.Command{c}}, 0))
+	}
+	if stored, _, err := Position(r.store); stored != 3 || r.View().Index != 1 {
+		t.Errorf("before Commit, entry %d is stored (%v) and %d shows", stored, err, r.View().Index)
+	}
+	if o := r.commit(); len(o.Results) != 3 || len(o.Events) != 2 || deletions(o) != "big@3" {
+		t.Errorf("%d results, %d events, deletions %q", len(o.Results), len(o.Events), deletions(o))
+	}
+}
+
 func TestImportKeepsARaisedRevisionAndRefillsLeases(t *testing.T) {
 	r := newRig(t, store.NewMemory(), 0)
 	r.expect(nil, grant(1, 5), put("k", "old", 0), put("k", "new", 1))
