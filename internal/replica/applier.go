@@ -129,19 +129,23 @@ func (a *Applier) Apply(applies []Apply) (Applied, error) {
 }
 
 func (a *Applier) applyEntry(e *raftpb.Entry) error {
-	data := e.GetData()
-	if e.GetType() != raftpb.EntryNormal {
-		var change raftpb.ConfChange
-		if err := proto.Unmarshal(data, &change); err != nil {
-			return err
-		}
-		data = change.GetContext()
-	}
-	if err := a.entry.Unmarshal(data); err != nil {
+	if err := Decode(e, &a.entry); err != nil {
 		return err
 	}
 	defer func() { clear(a.entry.Commands) }()
 	return a.Machine.Apply(e.GetIndex(), e.GetTerm(), &a.entry, a.origin)
+}
+
+// Decode reads the payload of a raft entry.
+func Decode(e *raftpb.Entry, into *wire.Entry) error {
+	if e.GetType() == raftpb.EntryNormal {
+		return into.Unmarshal(e.GetData())
+	}
+	var change raftpb.ConfChange
+	if err := proto.Unmarshal(e.GetData(), &change); err != nil {
+		return err
+	}
+	return into.Unmarshal(change.GetContext())
 }
 
 // Install switches to the staged snapshot of the given index.

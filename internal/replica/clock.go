@@ -3,8 +3,6 @@ package replica
 import (
 	"math"
 	"time"
-
-	"go.etcd.io/raft/v3"
 )
 
 const (
@@ -62,7 +60,7 @@ func (r *Replica) advanceClock() {
 // one sooner.
 func (r *Replica) clockWake() time.Duration {
 	o := r.office
-	if o == nil || !o.open || r.handover != raft.None {
+	if o == nil || !o.open || r.status.HandingOver {
 		return never
 	}
 	deadline, exists := r.view.Leases.NextDeadline()

@@ -161,7 +161,7 @@ func (b *backlog) stalledFor(ticks int) bool {
 func (r *Replica) watchDisk() {
 	logStalled := r.appends.stalledFor(r.electionTicks())
 	stateStalled := r.applies.stalledFor(3 * r.electionTicks())
-	if r.office == nil || r.handover != raft.None || (!logStalled && !stateStalled) {
+	if r.office == nil || r.status.HandingOver || (!logStalled && !stateStalled) {
 		return
 	}
 	successor, match := r.Successor()

@@ -104,7 +104,7 @@ func (o *office) settle(applied uint64) {
 // lead proposes whatever is ready.
 func (r *Replica) lead() {
 	o := r.office
-	if o == nil || r.handover != raft.None {
+	if o == nil || r.status.HandingOver {
 		return
 	}
 	if o.open {

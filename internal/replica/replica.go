@@ -83,6 +83,9 @@ type Status struct {
 	// Alone is set while this is the only member and has applied all that was
 	// ever acknowledged, so that its own view is linearizable.
 	Alone bool
+	// HandingOver is set while this leader waits for its successor to take
+	// over. It proposes nothing meanwhile.
+	HandingOver bool
 }
 
 // Replica is not safe for concurrent use.
@@ -93,9 +96,7 @@ type Replica struct {
 	view *state.View
 	hard raftlog.HardState
 
-	status   Status
-	role     raft.StateType
-	handover uint64 // The member that is taking over, if any.
+	status Status
 
 	now, nextTick time.Duration
 	applied       []Applied // Results that wait for the next turn.
@@ -265,19 +266,20 @@ func (r *Replica) tick() {
 	r.watchDisk()
 }
 
-// observe catches up with raft's term, leader and role.
+// observe catches up with raft's term and leader.
 func (r *Replica) observe() {
 	s, before := r.raft.BasicStatus(), r.status
 	r.status.Leader, r.status.Term, r.status.Commit = s.Lead, s.GetTerm(), s.GetCommit()
-	r.role, r.handover = s.RaftState, s.LeadTransferee
+	r.status.HandingOver = s.LeadTransferee != raft.None
+	leads := s.RaftState == raft.StateLeader
 	if r.status.Leader != before.Leader || r.status.Term != before.Term {
 		r.reads.askAgain()
 		r.noteElection(r.status.Term != before.Term)
 	}
-	if r.office != nil && (r.role != raft.StateLeader || r.office.term != r.status.Term) {
+	if r.office != nil && (!leads || r.office.term != r.status.Term) {
 		r.office = nil
 	}
-	if r.office == nil && r.role == raft.StateLeader {
+	if r.office == nil && leads {
 		r.office = newOffice(r.status.Term)
 	}
 	if o := r.office; o != nil && !o.open && r.view.Term == o.term {
