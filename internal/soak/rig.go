@@ -20,6 +20,8 @@ import (
 	"github.com/tenure-db/tenure/internal/probe"
 )
 
+const cacheBytes = 8 << 20
+
 // rig is one scenario's cluster, connections and measurements.
 type rig struct {
 	scenario // with the duration and rate in force
@@ -28,6 +30,7 @@ type rig struct {
 	leases   leaseIDs
 
 	local   *localcluster.Cluster // nil on a cluster that soak did not start
+	cached  bool                  // soak's own cluster, with caches that it has sized
 	members []*probe.Member
 	ids     []uint64
 	voters  []*probe.Member // the members that take load
@@ -123,6 +126,9 @@ func (r *rig) open(ctx context.Context, flags ...string) error {
 		r.voters = nil // nothing was written, so there is nothing to clean up
 		return err
 	}
+	if r.cached {
+		return r.fillBuffers(ctx)
+	}
 	return nil
 }
 
@@ -134,13 +140,29 @@ func (r *rig) launch(ctx context.Context, flags []string) error {
 		return err
 	}
 	flags = append(flags, "--enable-pprof", "--snapshot-count=1000")
-	if strings.Contains(help, "cache-bytes") {
-		flags = append(flags, fmt.Sprintf("--cache-bytes=%d", 8<<20))
+	if r.cached = strings.Contains(help, "cache-bytes"); r.cached {
+		flags = append(flags, fmt.Sprintf("--cache-bytes=%d", cacheBytes))
 	}
 	r.local, err = localcluster.Start(ctx, localcluster.Options{
 		Binary: r.o.Server, Members: r.o.Members, Dir: r.o.Dir, Flags: append(flags, r.o.ServerFlags...),
 		Env: []string{"GODEBUG=memprofilerate=32768"}, // sixteen times the usual detail
 	})
+	return err
+}
+
+// fillBuffers writes enough to take caches and write buffers to their full
+// size, which a scenario's small requests would take minutes to do.
+func (r *rig) fillBuffers(ctx context.Context) error {
+	const valueBytes = 256 << 10
+	put := r.rewrite(valueBytes)
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for range 4 * cacheBytes / valueBytes {
+		if err := put(ctx, r.voters[0], 0); err != nil {
+			return fmt.Errorf("warming up: %w", err)
+		}
+	}
+	_, err := r.voters[0].Delete(ctx, r.rewrittenKey(0))
 	return err
 }
 
