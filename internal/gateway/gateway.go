@@ -22,7 +22,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
@@ -30,15 +29,8 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-const (
-	// answerTimeout bounds the download of an answer that is not a stream.
-	answerTimeout = 5 * time.Minute
-
-	// The API budgets a large read only until the gateway has taken it, so the
-	// gateway budgets those above largeRangeBytes until the client has.
-	largeRangeBytes  = 256 << 10
-	rangeBudgetBytes = 128 << 20
-)
+// answerTimeout bounds the download of an answer that is not a stream.
+const answerTimeout = 5 * time.Minute
 
 // Prefixes returns the paths under which the gateway is to be mounted. They
 // are equivalent: the older two are what some clients still send.
@@ -110,44 +102,18 @@ func (g *Gateway) serveUnary(w http.ResponseWriter, r *http.Request, rt route) e
 	if err != nil {
 		return err
 	}
-	request, response := rt.request.New().Interface(), rt.response.New().Interface()
+	request := rt.request.New().Interface()
 	if err := newDecoder(bytes.NewReader(body), g.opts.MaxDocumentBytes).next(request); err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
+	if rt.method == pb.KV_Range_FullMethodName {
+		return g.serveRange(callContext(r), w, request)
+	}
+	response := rt.response.New().Interface()
 	if err := g.conn.Invoke(callContext(r), rt.method, request, response, anySize); err != nil {
 		return err
 	}
-	release, err := g.budget(response)
-	if err != nil {
-		return err
-	}
-	defer release()
-	document, err := encode("", response, "")
-	if err != nil {
-		return err
-	}
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(answerTimeout)) // net/http clears it afterwards
-	writeJSON(w, http.StatusOK, document)
-	return nil
-}
-
-// budget admits a large range if there is room or it would be alone. Nothing
-// else is refused here, since it may have changed the store already.
-func (g *Gateway) budget(response proto.Message) (release func(), err error) {
-	var size int64
-	if _, isRange := response.(*pb.RangeResponse); isRange {
-		size = int64(proto.Size(response))
-	}
-	if size < largeRangeBytes {
-		return func() {}, nil
-	}
-	release = func() { g.rangeBytes.Add(-size) }
-	if held := g.rangeBytes.Add(size); held > rangeBudgetBytes && held > size {
-		release()
-		g.rangesRefused.Inc()
-		return nil, rpctypes.ErrGRPCRequestTooManyRequests
-	}
-	return release, nil
+	return writeMessage(w, response)
 }
 
 // readBody reads to the end, which is also what lets net/http notice a client
@@ -175,6 +141,21 @@ func callContext(r *http.Request) context.Context {
 		}
 	}
 	return metadata.NewOutgoingContext(r.Context(), md)
+}
+
+func writeMessage(w http.ResponseWriter, m proto.Message) error {
+	document, err := encode("", m, "")
+	if err != nil {
+		return err
+	}
+	boundAnswer(w)
+	writeJSON(w, http.StatusOK, document)
+	return nil
+}
+
+// boundAnswer sets a deadline that net/http clears when the answer is out.
+func boundAnswer(w http.ResponseWriter) {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(answerTimeout))
 }
 
 func writeError(w http.ResponseWriter, err error) {

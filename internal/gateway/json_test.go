@@ -7,8 +7,6 @@ import (
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/mvccpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -41,33 +39,4 @@ func FuzzDecoderEndsCleanlyOrWithAStatus(f *testing.F) {
 			t.Errorf("%q: %v", body, err)
 		}
 	})
-}
-
-func TestLargeRangesShareABudget(t *testing.T) {
-	g, err := New(nil, Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	kv := &mvccpb.KeyValue{Value: make([]byte, 1<<20)}
-	ranged := func(mebibytes int) *pb.RangeResponse {
-		r := &pb.RangeResponse{}
-		for range mebibytes {
-			r.Kvs = append(r.Kvs, kv)
-		}
-		return r
-	}
-	release, err := g.budget(ranged(2 * rangeBudgetBytes >> 20))
-	if err != nil {
-		t.Fatalf("a range beyond the budget, alone: %v", err)
-	}
-	if _, err := g.budget(ranged(1)); !errors.Is(err, rpctypes.ErrGRPCRequestTooManyRequests) {
-		t.Errorf("a second large range: %v", err)
-	}
-	if _, err := g.budget(ranged(0)); err != nil {
-		t.Errorf("a small range: %v", err)
-	}
-	release()
-	if _, err := g.budget(ranged(1)); err != nil {
-		t.Errorf("a large range after the first was taken: %v", err)
-	}
 }

@@ -89,9 +89,10 @@ func TestGatewayReturnsARangeOfAnySize(t *testing.T) {
 	}
 	got := webOf(t, m.ClientURL).post("/v3/kv/range", fmt.Sprintf(`{"key":%q,"range_end":%q}`, b64("big/"), b64("big0")))
 	got.want(t, 200, `"count":"100"`)
-	if values := strings.Count(got.body, `"value"`); values != 100 {
-		t.Errorf("%d values came back", values)
+	if values := strings.Count(got.body, `"value"`); values != 100 || !json.Valid([]byte(got.body)) {
+		t.Errorf("%d values came back, in %.100s", values, got.body)
 	}
+	awaitMetric(t, m, "tenure_gateway_range_bytes", func(n float64) bool { return n == 0 })
 }
 
 func TestEachStreamedMessageIsOneChunk(t *testing.T) {

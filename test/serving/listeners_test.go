@@ -2,7 +2,6 @@ package serving_test
 
 import (
 	"bufio"
-	"fmt"
 	"io"
 	"net"
 	"os"
@@ -147,8 +146,13 @@ func TestSIGTERMHandsOverAndExitsWithStreamsOpen(t *testing.T) {
 	if code := leader.Stop(); code != 0 {
 		t.Errorf("exit code %d", code)
 	}
+	// On a loaded machine the handover may run out of time, but it is always tried.
+	_, farewell, _ := strings.Cut(leader.Log(), `"stopping"`)
+	if !strings.Contains(farewell, "elected leader") && !strings.Contains(farewell, "could not hand over") {
+		t.Errorf("the leader made no handover:\n%s", farewell)
+	}
 	wantLine(t, lines, `"code":14`)
 	socket.want(`"code":14`)
 	survivor := c.Leader(c.Others(leader)...)
-	put(t, survivor.Client(), "k", fmt.Sprint("after ", leader.Name))
+	put(t, survivor.Client(), "k", "v")
 }
