@@ -73,8 +73,8 @@ type Config struct {
 	// The server pings every KeepAliveInterval and waits KeepAliveTimeout for
 	// the answer. Zero turns each of them off.
 	KeepAliveMinTime, KeepAliveInterval, KeepAliveTimeout time.Duration
-	// ReusePort and ReuseAddress set the socket options on every listener.
-	ReusePort, ReuseAddress bool
+	// ReusePort sets SO_REUSEPORT on every listener.
+	ReusePort bool
 	// EnableGateway serves the API as JSON over HTTP.
 	EnableGateway bool
 	// CORS lists the allowed origins, and HostWhitelist the Host headers allowed
@@ -100,8 +100,6 @@ type Config struct {
 
 	// EnablePprof serves /debug/pprof on the client URLs.
 	EnablePprof bool
-	// ExtensiveMetrics is set by --metrics=extensive.
-	ExtensiveMetrics bool
 	// SlowRequest is the duration above which a unary call is logged.
 	SlowRequest time.Duration
 	// Log and Tracing say where diagnostics go.

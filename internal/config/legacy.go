@@ -26,6 +26,8 @@ var ignoredSettings = []ignoredGroup{
 		[]string{"compaction-batch-limit", "compaction-sleep-interval", "max-snapshots", "max-wals"}, nil},
 	{"every write is synced before it is acknowledged",
 		nil, []string{"unsafe-no-fsync"}},
+	{"SO_REUSEADDR is always set, and every metric is always exported",
+		[]string{"metrics"}, []string{"socket-reuse-address"}},
 	{"members time their own links and first election",
 		[]string{"raft-read-timeout", "raft-write-timeout", "wait-cluster-ready-timeout"},
 		[]string{"initial-election-tick-advance"}},

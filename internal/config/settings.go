@@ -96,7 +96,6 @@ func (d *draft) requestSettings() []setting {
 		{"grpc-keepalive-interval", duration(&d.KeepAliveInterval), "2h", "Time after which the server pings an idle connection."},
 		{"grpc-keepalive-timeout", duration(&d.KeepAliveTimeout), "20s", "Time that a ping may go unanswered before the connection is closed."},
 		{"socket-reuse-port", boolean(&d.ReusePort), "false", "Set SO_REUSEPORT on listeners."},
-		{"socket-reuse-address", boolean(&d.ReuseAddress), "false", "Set SO_REUSEADDR on listeners."},
 		{"enable-grpc-gateway", boolean(&d.EnableGateway), "true", "Serve the API as JSON under /v3/."},
 		{"cors", list(&d.CORS), "*", "Origins whose pages may call the HTTP API."},
 		{"host-whitelist", list(&d.HostWhitelist), "*", "Host headers accepted over HTTP without TLS, as a guard against DNS rebinding."},
@@ -171,7 +170,6 @@ func (d *draft) monitoringSettings() []setting {
 	t := &d.Tracing
 	return []setting{
 		{"listen-metrics-urls", listenURLs(&d.ListenMetricsURLs), "", "Further URLs that serve metrics and health checks, and no keys."},
-		{"metrics", either(&d.ExtensiveMetrics, "basic", "extensive"), "basic", "basic, or extensive to add a latency histogram for each gRPC method."},
 		{"enable-pprof", boolean(&d.EnablePprof), "false", "Serve Go's profiles under /debug/pprof/ on the client URLs."},
 		{"enable-distributed-tracing", boolean(&t.Enabled), "false", "Send OpenTelemetry traces."},
 		{"distributed-tracing-address", text(&t.Address), "localhost:4317", "HOST:PORT of a collector that takes OTLP over gRPC."},
