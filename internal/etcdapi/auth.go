@@ -2,11 +2,15 @@ package etcdapi
 
 import (
 	"context"
+	"errors"
+	"log/slog"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/tenure-db/tenure/internal/auth"
 )
@@ -24,6 +28,10 @@ func (s authService) Authenticate(ctx context.Context, r *pb.AuthenticateRequest
 		return nil, err
 	}
 	if err := s.access.passwords.Check(ctx, checked, r.Name, r.Password); err != nil {
+		// Each of these has cost a hash, which bounds how fast they can fill the log.
+		if errors.Is(err, rpctypes.ErrGRPCAuthFailed) {
+			s.audit(ctx, slog.LevelWarn, "login failed", r)
+		}
 		return nil, err
 	}
 	setup, needed, err := s.access.tokens.Setup(checked)
@@ -121,7 +129,32 @@ func (s authService) change(ctx context.Context, request proto.Message) (*pb.Res
 		return nil, rpctypes.ErrGRPCRequestTooLarge
 	}
 	result, err := s.node.Do(ctx, cmd)
-	return s.header(result.Revision), err
+	if err != nil {
+		return nil, err
+	}
+	s.audit(ctx, slog.LevelInfo, "auth changed", request)
+	return s.header(result.Revision), nil
+}
+
+// audit logs who asked for what. It takes from the request only the fields that
+// name a user or a role, so that no password can reach the log.
+func (s authService) audit(ctx context.Context, level slog.Level, event string, request proto.Message) {
+	method, _ := grpc.Method(ctx)
+	attrs := []slog.Attr{slog.String("method", method)}
+	if user := callerFrom(ctx).User; user != "" {
+		attrs = append(attrs, slog.String("caller", user))
+	}
+	if p, ok := peer.FromContext(ctx); ok && p.Addr != nil {
+		attrs = append(attrs, slog.String("remote", p.Addr.String()))
+	}
+	m := request.ProtoReflect()
+	for _, name := range []protoreflect.Name{"name", "user", "role"} {
+		if field := m.Descriptor().Fields().ByName(name); field != nil {
+			value := m.Get(field).String()
+			attrs = append(attrs, slog.String(string(name), value[:min(len(value), loggedKeyBytes)]))
+		}
+	}
+	s.log.LogAttrs(ctx, level, event, attrs...)
 }
 
 func (s authService) UserAdd(ctx context.Context, r *pb.AuthUserAddRequest) (*pb.AuthUserAddResponse, error) {

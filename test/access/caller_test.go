@@ -129,7 +129,7 @@ func (c caller) awaitCount(prefix string, want int64) {
 
 // fill puts n keys under a prefix, each in a request of its own.
 func (c caller) fill(prefix string, n int) {
-	const writers = 10
+	const writers = 50
 	var wg sync.WaitGroup
 	for w := range writers {
 		wg.Go(func() {

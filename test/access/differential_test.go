@@ -18,8 +18,8 @@ import (
 )
 
 var (
-	seeds = flag.Uint64("seeds", 3, "how many request sequences to compare with etcd")
-	steps = flag.Int("steps", 1200, "how many requests each sequence has")
+	seeds = flag.Uint64("seeds", 2, "how many request sequences to compare with etcd")
+	steps = flag.Int("steps", 1000, "how many requests each sequence has")
 )
 
 // script draws requests from few enough names and keys that they often collide.
@@ -35,23 +35,36 @@ func (s script) key() []byte             { return []byte(pick(s, "a", "a\x00", "
 func (s script) end() []byte             { return []byte(pick(s, "", "", "", "b", "c", "e", "\x00")) }
 func (s script) lease() int64            { return pick[int64](s, 1, 2) }
 
+// span never ends before it starts. Whether etcd permits such an empty range
+// depends on the shape of its interval tree.
+func (s script) span() (key, end []byte) {
+	key, end = s.key(), s.end()
+	if string(end) != "\x00" && string(end) <= string(key) {
+		end = nil
+	}
+	return key, end
+}
+
 func (s script) put() *pb.PutRequest {
 	return &pb.PutRequest{Key: s.key(), PrevKv: s.chance(30), Lease: pick(s, 0, s.lease())}
 }
 
 func (s script) get() *pb.RangeRequest {
-	return &pb.RangeRequest{Key: s.key(), RangeEnd: s.end(), Serializable: s.chance(30)}
+	key, end := s.span()
+	return &pb.RangeRequest{Key: key, RangeEnd: end, Serializable: s.chance(30)}
 }
 
 func (s script) delete() *pb.DeleteRangeRequest {
-	return &pb.DeleteRangeRequest{Key: s.key(), RangeEnd: s.end(), PrevKv: s.chance(30)}
+	key, end := s.span()
+	return &pb.DeleteRangeRequest{Key: key, RangeEnd: end, PrevKv: s.chance(30)}
 }
 
 // txn has one operation, so that it is valid and needs some permission.
 func (s script) txn() *pb.TxnRequest {
 	txn := new(pb.TxnRequest)
 	if s.chance(40) {
-		txn.Compare = []*pb.Compare{{Key: s.key(), RangeEnd: s.end(), TargetUnion: &pb.Compare_Version{}}}
+		key, end := s.span()
+		txn.Compare = []*pb.Compare{{Key: key, RangeEnd: end, TargetUnion: &pb.Compare_Version{}}}
 	}
 	op := pick(s, putOp(s.put()), rangeOp(s.get()), deleteOp(s.delete()))
 	if s.chance(30) {

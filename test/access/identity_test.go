@@ -9,6 +9,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/authpb"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 
@@ -108,6 +109,27 @@ func TestGatewayLendsNoCertificateName(t *testing.T) {
 	}
 	if code := post("", "Bearer "+alice.token); code != http.StatusOK || root.count("alice/") != 1 {
 		t.Errorf("with a token: status %d", code)
+	}
+}
+
+func TestLogRecordsChangesAndFailedLoginsButNoSecrets(t *testing.T) {
+	t.Parallel()
+	c, root, alice := secured(t, testbed.Options{Flags: []string{"--log-level=debug"}})
+	root.addUser("bob")
+	_, err := alice.auth.Authenticate(alice.ctx, &pb.AuthenticateRequest{Name: "eve", Password: password("eve")})
+	expect(t, "an unknown user", err, rpctypes.ErrGRPCAuthFailed)
+	m := c.Members[0]
+	m.WaitLog(`"name":"eve"`)
+	for text, want := range map[string]bool{
+		`UserGrantRole","caller":"root"`: true,
+		`"user":"bob","role":"bob"`:      true,
+		password(""):                     false,
+		"$2a$":                           false,
+		root.token:                       false,
+	} {
+		if strings.Contains(m.Log(), text) != want {
+			t.Errorf("is %s in the log? Want %v", text, want)
+		}
 	}
 }
 

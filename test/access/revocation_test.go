@@ -1,6 +1,7 @@
 package access_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -131,14 +132,25 @@ func TestMemberThatLaggedLosesRevokedPermissions(t *testing.T) {
 
 	c.Isolate(lagging)
 	root.forbid("alice", "alice/")
-	for range 100 { // One at a time, so that each takes an entry.
-		root.ok(nil, root.put("alice/secret", 0))
-	}
+	var written float64 // One at a time, so that each takes an entry.
+	testbed.Eventually(t, "the revocation to leave the others' logs", func() error {
+		for range 10 {
+			root.awaitPut("alice/secret")
+			written++
+		}
+		for _, m := range c.Others(lagging) {
+			if kept := m.Metric("tenure_raft_log_entries"); kept > written/2 {
+				return fmt.Errorf("%s keeps %v entries", m.Name, kept)
+			}
+		}
+		return nil
+	})
 	expect(t, "while cut off", alice.peek("alice/secret"), nil)
 	c.Heal()
 
 	expectCanceled(t, w.next(), errDenied)
 	lagging.WaitReady()
+	lagging.WaitLog("installed a snapshot")
 	expect(t, "serializable read", alice.peek("alice/secret"), errDenied)
 	expect(t, "write", alice.put("alice/secret", 0), errDenied)
 }
@@ -150,6 +162,7 @@ func TestMemberThatJoinsBySnapshotHasUsersAndExpiresLeases(t *testing.T) {
 	joiner := c.NewMember()
 	id := root.addMember(joiner, false)
 	joiner.Start()
+	joiner.WaitLog("installed a snapshot")
 	testbed.Eventually(t, "the joiner to lead", func() error {
 		return errOf(root.call(pb.Maintenance_MoveLeader_FullMethodName, &pb.MoveLeaderRequest{TargetID: id}))
 	})
