@@ -74,6 +74,7 @@ func (o DataDirOptions) reopen(ctx context.Context, dir *datadir.Dir, layout etc
 	case err != nil:
 		return nil, errors.Join(fmt.Errorf("data directory %s: %w", o.Path, err), dir.Close())
 	case verdict == alreadyImported:
+		o.Logger.Info("etcd's data was imported earlier and is out of date; move it away once it is no longer a way back", "path", o.etcdPath())
 		return dir, nil
 	case verdict == conflicting:
 		return nil, errors.Join(fmt.Errorf(

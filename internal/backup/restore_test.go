@@ -11,9 +11,13 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/tenure-db/tenure/internal/datadir"
 	"github.com/tenure-db/tenure/internal/etcdfile"
+	"github.com/tenure-db/tenure/internal/pebblestore"
+	"github.com/tenure-db/tenure/internal/state"
 )
 
 func restoring(t *testing.T, fs vfs.FS, file []byte) RestoreOptions {
@@ -103,6 +107,25 @@ func TestAfterAPowerCutARestoreIsWholeOrRefusedAndCanBeRunAgain(t *testing.T) {
 		if !bytes.Equal(snapshotOfDir(t, dir), file) {
 			t.Fatalf("crash %d: the restored store differs", i)
 		}
+	}
+}
+
+func TestAKeyWhoseLeaseEtcdLostIsRestored(t *testing.T) {
+	disk := vfs.NewMem()
+	file, err := disk.Create("/db", vfs.WriteCategoryUnspecified)
+	check(t, err)
+	kv, err := proto.Marshal(&mvccpb.KeyValue{Key: []byte("k"), CreateRevision: 2, ModRevision: 2, Version: 1, Lease: 7})
+	w := etcdfile.NewWriter(file)
+	check(t, errors.Join(err, w.Add(etcdfile.Change{Revision: 2, KeyValue: kv}), w.Finish(etcdfile.Contents{}), file.Close()))
+	_, err = Restore(t.Context(), RestoreOptions{FS: disk, Snapshot: "/db", SkipHashCheck: true, DataDir: "/data", Name: "a", InitialCluster: alone})
+	check(t, err)
+	s, err := pebblestore.Open("/data/tenure/state", pebblestore.Options{FS: disk})
+	check(t, err)
+	defer func() { check(t, s.Close()) }()
+	m, err := state.Open(s, state.Options{})
+	check(t, err)
+	if view := m.View(); view.KV.Len() != 1 || view.Leases.Len() != 0 {
+		t.Errorf("%d keys and %d leases", view.KV.Len(), view.Leases.Len())
 	}
 }
 

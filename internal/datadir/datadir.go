@@ -187,12 +187,6 @@ func (d *Dir) LogPath() string {
 
 func (d *Dir) own(name string) string { return d.fs.PathJoin(d.OwnPath(), name) }
 
-// FreeBytes returns the space left on the disk that holds the state.
-func (d *Dir) FreeBytes() (uint64, error) {
-	usage, err := d.fs.GetDiskUsage(d.OwnPath())
-	return usage.AvailBytes, err
-}
-
 // ReserveBytes returns the free space below which a member stops taking writes,
 // on a disk of the given size. It is room for the next flushes of the log and the
 // state, and for the compactions that give space back.

@@ -144,6 +144,14 @@ func TestAMistypedPathDoesNotClearAnotherMembersLog(t *testing.T) {
 	}
 }
 
+func TestAMemberDoesNotStartEmptyBesideEtcdsLog(t *testing.T) {
+	wal := t.TempDir()
+	put(t, wal+"/0-0.wal", "")
+	if _, err := Open(Options{Path: t.TempDir(), WALDir: wal}); !errors.Is(err, ErrForeign) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestSetAsideKeepsTheOldFilesAndAbandonKeepsNothing(t *testing.T) {
 	opts := Options{Path: t.TempDir(), WALDir: t.TempDir()}
 	create(t, opts)

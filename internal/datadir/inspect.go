@@ -70,6 +70,9 @@ func (d *Dir) checkFresh() error {
 // checkNeighbours keeps a new, empty member out of a directory that is in use
 // for something else: most likely the path is wrong, or the data is unread.
 func (d *Dir) checkNeighbours() error {
+	if err := d.checkNoEtcdLog(); err != nil {
+		return err
+	}
 	names, err := List(d.fs, d.opts.Path)
 	if err != nil {
 		return err
@@ -82,7 +85,7 @@ func (d *Dir) checkNeighbours() error {
 			}
 		case name == RestoringName:
 			return fmt.Errorf("%w: a restore into it has not finished; run `tenure snapshot restore` again", ErrDamaged)
-		case IsIncidental(name), isSetAside(name), name == OwnName, name == certsName, d.holdsLog(path):
+		case isIncidental(name), isSetAside(name), name == OwnName, name == certsName, d.holdsLog(path):
 		default:
 			return fmt.Errorf("%w: it holds %q; give --data-dir an empty or new directory", ErrForeign, name)
 		}
@@ -90,13 +93,24 @@ func (d *Dir) checkNeighbours() error {
 	return nil
 }
 
+func (d *Dir) checkNoEtcdLog() error {
+	if d.opts.WALDir == "" {
+		return nil
+	}
+	names, err := List(d.fs, d.opts.WALDir)
+	if slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(name, ".wal") }) {
+		return fmt.Errorf("%w: it is empty, but %s holds etcd's log; check --data-dir, or move that log away", ErrForeign, d.opts.WALDir)
+	}
+	return err
+}
+
 func (d *Dir) holdsLog(path string) bool {
 	return strings.HasPrefix(d.LogPath()+"/", path+"/")
 }
 
-// IsIncidental reports whether name is one that file systems and volume
+// isIncidental reports whether name is one that file systems and volume
 // drivers put in a directory that its user would call empty.
-func IsIncidental(name string) bool {
+func isIncidental(name string) bool {
 	return name == "lost+found" || strings.HasPrefix(name, ".")
 }
 

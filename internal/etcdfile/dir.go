@@ -16,6 +16,7 @@ import (
 var (
 	ErrRunning   = errors.New("etcd is still running on it")
 	ErrUnapplied = errors.New("its log may hold writes that its database lacks")
+	ErrV2Keys    = errors.New("keys were written to it through the v2 API, and neither an import nor a snapshot carries those")
 )
 
 // Layout says where the files of an etcd data directory are.
@@ -102,8 +103,15 @@ func (d *Dir) read(l Layout, size int64) (err error) {
 	if err := log.checkApplied(); err != nil {
 		return err
 	}
+	base, err := baseSnapshot(l, &log)
+	if err != nil {
+		return err
+	}
+	if log.hasV2Keys || v2StoreHasKeys(base.GetData()) {
+		return ErrV2Keys
+	}
 	d.ClusterID, d.MemberID, d.Restored = log.clusterID, log.memberID, log.isRestored()
-	return d.readMembers(l, &log)
+	return d.readMembers(base.GetMetadata(), log.changes)
 }
 
 // logSummary is what an import needs to know of a log.
@@ -115,6 +123,7 @@ type logSummary struct {
 	snapshots   []uint64
 	changes     []confChange
 	doubts      []doubt
+	hasV2Keys   bool
 }
 
 func (s *logSummary) add(kind uint64, data []byte) error {
@@ -150,7 +159,9 @@ func (s *logSummary) addEntry(e *raftpb.Entry) error {
 		s.changes = append(s.changes, change)
 		return err
 	}
-	if index > s.db.Index {
+	if isV2, writesKeys := parseV2Request(e.Data); isV2 {
+		s.hasV2Keys = s.hasV2Keys || writesKeys
+	} else if index > s.db.Index {
 		if d, doubtful := s.db.weigh(index, e.Data); doubtful {
 			s.doubts = append(s.doubts, d)
 		}

@@ -44,5 +44,6 @@ const (
 	recordType, recordCRC, recordData                 = 1, 2, 3
 	walMemberID, walClusterID                         = 1, 2
 	walSnapshotIndex                                  = 1
+	v2Method, v2Path                                  = 2, 3
 	snapFileCRC, snapFileData                         = 1, 2
 )

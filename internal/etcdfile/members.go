@@ -2,10 +2,7 @@ package etcdfile
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
-	"hash/crc32"
-	"io"
 	"maps"
 	"slices"
 	"strconv"
@@ -46,33 +43,32 @@ func parseConfChange(e *raftpb.Entry) (confChange, error) {
 // readMembers takes who the members are from raft's own record, and only their
 // names and URLs from the database: etcd 3.4 leaves the members of the old
 // cluster there when it restores a snapshot.
-func (d *Dir) readMembers(l Layout, log *logSummary) error {
+func (d *Dir) readMembers(base *raftpb.SnapshotMetadata, changes []confChange) error {
 	described, err := d.describedMembers()
 	if err != nil {
 		return err
 	}
-	ids, since, err := snapshotMembers(l, log)
-	if err != nil {
-		return err
+	if d.Restored {
+		clear(described)
+		d.Removed = nil
 	}
-	for _, c := range log.changes {
-		switch {
-		case d.Restored:
-			described[c.member.ID], ids[c.member.ID] = c.member, true
-		case c.index <= since:
-		case c.kind == raftpb.ConfChangeRemoveNode:
-			// A removal that was proposed but not applied does not count.
-			if slices.Contains(d.Removed, c.member.ID) {
-				delete(ids, c.member.ID)
-			}
-		case c.kind == raftpb.ConfChangeAddNode, c.kind == raftpb.ConfChangeAddLearnerNode:
-			// An addition that was applied but left no row was refused.
-			if _, ok := described[c.member.ID]; ok || c.index > d.Index && !slices.Contains(d.Removed, c.member.ID) {
-				ids[c.member.ID] = true
-			}
-			if _, ok := described[c.member.ID]; !ok {
-				described[c.member.ID] = c.member
-			}
+	ids := map[uint64]bool{}
+	for _, id := range slices.Concat(base.GetConfState().GetVoters(), base.GetConfState().GetLearners()) {
+		ids[id] = true
+	}
+	for _, c := range changes {
+		id := c.member.ID
+		_, known := described[id]
+		adds := c.kind == raftpb.ConfChangeAddNode || c.kind == raftpb.ConfChangeAddLearnerNode
+		// The log also holds changes that were refused, which leave no row.
+		switch removed := slices.Contains(d.Removed, id); {
+		case c.index <= base.GetIndex():
+		case c.kind == raftpb.ConfChangeRemoveNode && removed:
+			delete(ids, id)
+		case adds && known:
+			ids[id] = true
+		case adds && !removed && (d.Restored || c.index > d.Index):
+			ids[id], described[id] = true, c.member
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(ids)) {
@@ -81,7 +77,7 @@ func (d *Dir) readMembers(l Layout, log *logSummary) error {
 		}
 		d.Members = append(d.Members, described[id])
 	}
-	d.Removed = slices.DeleteFunc(d.Removed, func(id uint64) bool { return ids[id] || d.Restored })
+	d.Removed = slices.DeleteFunc(d.Removed, func(id uint64) bool { return ids[id] })
 	if !ids[d.MemberID] {
 		return fmt.Errorf("its member, %x, was removed from its cluster", d.MemberID)
 	}
@@ -111,45 +107,4 @@ func (d *Dir) describedMembers() (map[uint64]Member, error) {
 	})
 	slices.Sort(d.Removed)
 	return members, err
-}
-
-// snapshotMembers returns the members as of an index after which the log is whole.
-func snapshotMembers(l Layout, log *logSummary) (ids map[uint64]bool, index uint64, err error) {
-	ids = map[uint64]bool{}
-	if log.first == 1 {
-		return ids, 0, nil
-	}
-	for _, path := range slices.Backward(l.Snapshots) {
-		meta, err := readRaftSnapshot(l, path)
-		if err != nil {
-			return nil, 0, fmt.Errorf("%s: %w", path, err)
-		}
-		if index = meta.GetIndex(); index+1 >= log.first && index <= log.last {
-			for _, id := range slices.Concat(meta.GetConfState().GetVoters(), meta.GetConfState().GetLearners()) {
-				ids[id] = true
-			}
-			return ids, index, nil
-		}
-	}
-	return nil, 0, fmt.Errorf("its log starts at entry %d, and no .snap file says who the members were by then", log.first)
-}
-
-func readRaftSnapshot(l Layout, path string) (*raftpb.SnapshotMetadata, error) {
-	// The file holds little but the members, unless the v2 API was in use.
-	const maxBytes = 256 << 20
-	f, err := l.FS.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	data, err := io.ReadAll(io.LimitReader(f, maxBytes))
-	if err := errors.Join(err, f.Close()); err != nil {
-		return nil, err
-	}
-	file, ok := parseFields(data)
-	snapshot := new(raftpb.Snapshot)
-	if body := file.bytes[snapFileData]; !ok || crc32.Checksum(body, castagnoli) != uint32(file.ints[snapFileCRC]) ||
-		proto.Unmarshal(body, snapshot) != nil {
-		return nil, ErrCorrupt
-	}
-	return snapshot.GetMetadata(), nil
 }

@@ -26,9 +26,6 @@ type doubt struct {
 // weigh reports whether an entry's data may be a write that the database lacks.
 func (db *DB) weigh(index uint64, data []byte) (doubt, bool) {
 	d := doubt{index: index}
-	if isV2Request(data) {
-		return d, false
-	}
 	r := new(pb.InternalRaftRequest)
 	if err := proto.Unmarshal(data, r); err != nil {
 		return d, true
@@ -46,13 +43,6 @@ func (db *DB) weigh(index uint64, data []byte) (doubt, bool) {
 		return d, true
 	}
 	return d, !db.showsAuthChange(r)
-}
-
-// isV2Request recognises the v2 API's requests, by which etcd before 3.6
-// announces its members and its version. Their second field is a method's name.
-func isV2Request(data []byte) bool {
-	f, ok := parseFields(data)
-	return ok && len(f.bytes[2]) > 0
 }
 
 // firstLost returns the index of the first entry that an import would lose.

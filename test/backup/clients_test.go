@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/url"
 	"path/filepath"
 	"testing"
 
@@ -29,6 +30,24 @@ func TestTenureTakesOverAStoppedEtcd34sDirectory(t *testing.T) {
 func TestAWriteThatIsOnlyInEtcd34sLogStopsTheImport(t *testing.T) {
 	t.Parallel()
 	refuseUnapplied(t, testbed.Etcd34(t))
+}
+
+func TestKeysOfTheV2APIStopTheImport(t *testing.T) {
+	t.Parallel()
+	for _, purged := range []bool{false, true} {
+		c := start(t, testbed.Etcd34(t), 1, "--enable-v2", "--snapshot-count=10")
+		m := c.Members[0]
+		response, err := c.HTTP().PostForm(m.ClientURL+"/v2/keys/queue", url.Values{"value": {"v"}})
+		check(t, err)
+		check(t, response.Body.Close())
+		if purged {
+			stopAndPurgeLog(t, m)
+		} else {
+			m.Stop()
+		}
+		m.Flags = nil
+		wantTenureToRefuse(t, m, "v2 API")
+	}
 }
 
 func TestKubernetesSeesTheSameObjectsAfterMovingToTenureAndBack(t *testing.T) {

@@ -89,6 +89,24 @@ func TestAClusterStartsOnWhatEtcdutlRestored(t *testing.T) {
 	wantValue(t, c.Client(), "k", "after")
 }
 
+// Kubernetes' own instructions restore with no flag but --data-dir.
+func TestAMemberRestoredWithDefaultsRunsUnderItsOwnName(t *testing.T) {
+	t.Parallel()
+	file := snapshotWith(t, "v")
+	for _, tool := range []string{testbed.Etcdutl(t), testbed.Tenure(t)} {
+		c := lay(t, testbed.Tenure(t), 1)
+		m := c.Members[0]
+		run(t, tool, "snapshot", "restore", file, "--data-dir", m.DataDir)
+		m.Start()
+		wantValue(t, c.Client(), "k", "v")
+		list, err := c.Client().MemberList(testbed.Context(t))
+		check(t, err)
+		if got := list.Members[0]; got.Name != m.Name || got.ID != 0x8e9e05c52164694d {
+			t.Errorf("%s: the member is %v", tool, got)
+		}
+	}
+}
+
 func TestALaterRestoreIsImportedButACopyIsNot(t *testing.T) {
 	t.Parallel()
 	first, second := snapshotWith(t, "first"), snapshotWith(t, "later")
@@ -230,7 +248,16 @@ func TestAnEtcdThatHasPurgedTheStartOfItsLogCanBeTakenOver(t *testing.T) {
 func purgeAndTakeOver(t *testing.T, etcd string) {
 	t.Helper()
 	c := start(t, etcd, 1, "--snapshot-count=10")
-	ctx, client, m := testbed.Context(t), c.Client(), c.Members[0]
+	m := c.Members[0]
+	stopAndPurgeLog(t, m)
+	m.Program = testbed.Tenure(t)
+	m.Start()
+	wantValue(t, c.Client(), "k", "v")
+}
+
+func stopAndPurgeLog(t *testing.T, m *testbed.Member) {
+	t.Helper()
+	ctx, client := testbed.Context(t), m.Client()
 	// These fill a 64 MB segment of the log, but not the database.
 	never := clientv3.Compare(clientv3.Version("k"), ">", 0)
 	for range 75 {
@@ -243,9 +270,6 @@ func purgeAndTakeOver(t *testing.T, etcd string) {
 		t.Fatalf("the log is %q", segments)
 	}
 	check(t, os.Remove(segments[0]))
-	m.Program = testbed.Tenure(t)
-	m.Start()
-	wantValue(t, client, "k", "v")
 }
 
 func TestAnEtcdThatWasItselfRecoveredCanBeTakenOver(t *testing.T) {
