@@ -13,9 +13,9 @@ import (
 
 const (
 	journalMemTableBytes = 8 << 20
-	// journalFlushDelay is how long a truncation may wait in memory. The files
-	// that it covers are dropped once it has been flushed.
-	journalFlushDelay = 5 * time.Second
+	// journalQuietTime is how long truncations must pause before the journal
+	// rewrites itself. While they keep coming, Pebble's own merges free the space.
+	journalQuietTime = 5 * time.Second
 )
 
 // Journal is the disk under the raft log. Unlike a Store, it has a write-ahead
@@ -34,12 +34,11 @@ func OpenJournal(dir string, o Options) (*Journal, error) {
 	if o.Logger == nil {
 		o.Logger = slog.New(slog.DiscardHandler)
 	}
-	s := &Store{dir: dir, health: newHealth(o), idle: make(chan struct{}, 1)}
+	s := &Store{dir: dir, health: newHealth(o), idle: make(chan struct{}, 1), garbageAdded: make(chan struct{}, 1)}
 	s.options = pebbleOptions(o, s.health)
 	s.options.DisableWAL = false
 	s.options.CacheSize = minCacheBytes
 	s.options.MemTableSize, s.options.MemTableStopWritesThreshold = journalMemTableBytes, 3
-	s.options.FlushDelayDeleteRange = journalFlushDelay
 	// Entries are short-lived and seldom read back, so not worth compressing.
 	s.options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
 	err := s.health.guard(func() (err error) {
@@ -50,7 +49,27 @@ func OpenJournal(dir string, o Options) (*Journal, error) {
 		return nil, err
 	}
 	s.closing, s.stop = context.WithCancel(context.Background())
+	s.workers.Go(s.reclaimOnceQuiet)
 	return &Journal{Reader: s, rows: s}, nil
+}
+
+// reclaimOnceQuiet frees what the last truncations left, which Pebble would keep
+// until more writes came. A restart may have interrupted it, so it starts armed.
+func (s *Store) reclaimOnceQuiet() {
+	quiet := time.NewTimer(journalQuietTime)
+	defer quiet.Stop()
+	for {
+		select {
+		case <-s.garbageAdded:
+			quiet.Reset(journalQuietTime)
+		case <-quiet.C:
+			if err := s.Reclaim(s.closing); err != nil && s.closing.Err() == nil {
+				s.health.logger.Warn("could not reclaim the raft log's disk space", "error", err)
+			}
+		case <-s.closing.Done():
+			return
+		}
+	}
 }
 
 // NewBatch returns a batch whose Commit returns once it is durable.
@@ -59,6 +78,11 @@ func (j *Journal) NewBatch() store.Batch {
 }
 
 type syncedBatch struct{ *batch }
+
+func (b syncedBatch) DeleteRange(from, to []byte) {
+	b.batch.DeleteRange(from, to)
+	signal(b.store.garbageAdded)
+}
 
 func (b syncedBatch) Commit() error {
 	if err := b.store.enter(); err != nil {

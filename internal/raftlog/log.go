@@ -164,7 +164,8 @@ func (l *Log) Truncate(index uint64) error {
 	l.mu.Unlock()
 
 	batch := l.disk.NewBatch()
-	batch.DeleteRange(entryKey(from), entryKey(index+1))
+	// Ranges from zero overlap, which is what prompts Pebble to merge them away.
+	batch.DeleteRange(entryKey(0), entryKey(index+1))
 	batch.Set(baseKey, numbers(index, l.marks[0].term))
 	if err := batch.Commit(); err != nil {
 		return fmt.Errorf("truncate the raft log: %w", err)
