@@ -73,11 +73,11 @@ func (r *trial) change() {
 		}
 		r.same(&pb.CompactionRequest{Revision: revision}, nil, nil, r.w.Compact(revision), want)
 	case kind == 1:
-		request := r.requests.delete()
+		request := r.delete()
 		got, err := r.w.DeleteRange(r.in, request)
 		r.same(request, got, r.model.delete(r.model.clone(), request), err, nil)
 	case kind < 8:
-		request := r.requests.put()
+		request := r.put()
 		got, err := r.w.Put(r.in, request)
 		want, wantErr := r.model.put(r.model.clone(), request)
 		r.same(request, got, want, err, wantErr)

@@ -22,7 +22,7 @@ func (s *Store) stagingDir() string { return s.options.FS.PathJoin(s.dir, "stagi
 
 // Replace implements store.Store. What was staged does not outlive the process.
 func (s *Store) Replace() (store.Replacement, error) {
-	r := &replacement{store: s, id: s.stagings.Add(1), from: []byte{}}
+	r := &replacement{store: s, id: s.stagings.Add(1), from: []byte{}, fileBytes: stagedFileBytes}
 	if err := s.options.FS.MkdirAll(s.stagingDir(), 0o700); err != nil {
 		return nil, err
 	}
@@ -36,9 +36,10 @@ func (s *Store) Replace() (store.Replacement, error) {
 // range tombstone over its share, which hides the old rows but not its own, so
 // ingesting them together switches the whole content in one step.
 type replacement struct {
-	store *Store
-	id    uint64
-	paths []string
+	store     *Store
+	id        uint64
+	fileBytes uint64
+	paths     []string
 	// writer is the open table, whose share starts at from.
 	writer     *sstable.Writer
 	from, last []byte
@@ -54,7 +55,7 @@ func (r *replacement) Add(key, value []byte) error {
 	case bytes.Compare(key, endOfRows) >= 0:
 		return fmt.Errorf("pebblestore: no row may start with %#x", endOfRows)
 	}
-	if r.writer.Raw().EstimatedSize() >= stagedFileBytes {
+	if r.writer.Raw().EstimatedSize() >= r.fileBytes {
 		if err := r.endFile(key); err != nil {
 			return err
 		}

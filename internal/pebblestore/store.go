@@ -124,9 +124,10 @@ func (s *Store) Flush() error {
 	})
 }
 
-// DiskBytes returns the space that the store's files take.
+// DiskBytes returns the space that the store's files take, or zero once it has
+// failed or closed.
 func (s *Store) DiskBytes() int64 {
-	if s.enter() != nil {
+	if s.health.err() != nil || s.enter() != nil {
 		return 0
 	}
 	defer s.leave()
@@ -141,14 +142,13 @@ func (s *Store) Close() error {
 		return nil
 	}
 	s.stop()
-	s.workers.Wait()
-	if before != 0 {
-		select {
-		case <-s.idle:
-		case <-s.health.wedged:
+	return s.health.unlessWedged(func() error {
+		s.workers.Wait()
+		if before != 0 {
+			<-s.idle
 		}
-	}
-	return s.health.unlessWedged(s.db.Close)
+		return s.db.Close()
+	})
 }
 
 // NewBatch implements store.Store.

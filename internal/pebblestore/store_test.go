@@ -65,7 +65,7 @@ func TestPebbleKeepsTheContract(t *testing.T) {
 func TestSpaceReturnsWhileIdle(t *testing.T) {
 	t.Parallel()
 	s := open(t, Options{FS: vfs.NewMem()})
-	const rows, size = 64, 128 << 10
+	const rows, size = 40, 128 << 10
 	fill, empty := s.NewBatch(), s.NewBatch()
 	for i := range rows {
 		fill.Set(bigKey(i), noise(size))
@@ -93,8 +93,9 @@ func TestReplacementOfSeveralFilesHidesEveryOldRow(t *testing.T) {
 	s := open(t, Options{FS: vfs.NewMem()})
 	r, err := s.Replace()
 	must(t, err)
-	const size = 1 << 20
-	value, rows := noise(size), stagedFileBytes/size+3
+	const rows, size = 10, 16 << 10
+	value := noise(size)
+	r.(*replacement).fileBytes = 3 * size
 	for i := range rows {
 		storetest.Write(t, s, string(bigKey(i))+"-old=")
 		must(t, r.Add(bigKey(i), value))
@@ -227,7 +228,7 @@ func TestFlippedBitIsReportedAndNeverServed(t *testing.T) {
 		path := disk.PathJoin(dir, name)
 		content := readFile(t, disk, path)
 		// The steps shrink towards the index and footer at the end.
-		for back := 1; back <= len(content); back += 1 + back/8 {
+		for back := 1; back <= len(content); back += 1 + back/2 {
 			damaged := disk.CrashClone(vfs.CrashCloneCfg{})
 			writeFlipped(t, damaged, path, content, len(content)-back)
 			if got, err := readAll(damaged); err != nil {

@@ -78,7 +78,7 @@ func describe(t rapid.TB, v *View) string {
 	hash, err := v.KV.HashKV(0)
 	must(t, err)
 	next, _ := v.Leases.NextDeadline()
-	text := fmt.Sprintln(v.Index, v.ClockMicros, v.LogicalBytes(), hash, next, keys, v.Cluster.Marshal(), v.Auth.Revision())
+	text := fmt.Sprintln(v.Index, v.ClockMicros, v.LogicalBytes(), hash, next, keys, string(v.Cluster.Marshal()), v.Auth.Revision())
 	attached := 0
 	for l := range v.Leases.All() {
 		text += fmt.Sprintf("%+v %q\n", l, v.Leases.Keys(l.ID))
