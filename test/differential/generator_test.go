@@ -9,9 +9,6 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 )
 
-// etcd's sort keeps ties in key order only up to this many results.
-const stableSortLimit = 12
-
 // awkwardKeys prefix one another and hold the bytes that key encodings get wrong.
 func awkwardKeys() [][]byte {
 	return bytes.Split([]byte("\x00|a|a\x00|a\x00\x00|a\x00\x01|a\x01|a/|a/b|a\xff|b|\xff|\xff\xff"), []byte("|"))
@@ -58,7 +55,7 @@ func (g *generator) span() (key, end []byte) {
 }
 
 func (g *generator) value() []byte {
-	if g.oneIn(30) {
+	if g.oneIn(12) {
 		return bytes.Repeat([]byte{byte(g.Uint32())}, g.IntN(40_000))
 	}
 	return []byte(pick(g, "", "x", "y", "xy", "\x00", fmt.Sprint(g.Uint32())))
@@ -79,9 +76,7 @@ func (g *generator) rangeRequest() *pb.RangeRequest {
 	r := g.streamRequest()
 	if g.oneIn(3) {
 		r.SortOrder = pb.RangeRequest_SortOrder(g.IntN(3) + sometimes(g, 40, 3))
-		if len(g.keys) <= stableSortLimit {
-			r.SortTarget = pb.RangeRequest_SortTarget(g.IntN(5) + sometimes(g, 40, 5))
-		}
+		r.SortTarget = pb.RangeRequest_SortTarget(g.IntN(5) + sometimes(g, 40, 5))
 	}
 	for _, filter := range []*int64{&r.MinModRevision, &r.MaxModRevision, &r.MinCreateRevision, &r.MaxCreateRevision} {
 		*filter = sometimes(g, 12, g.revision())
@@ -192,19 +187,18 @@ func deleteOp(r *pb.DeleteRangeRequest) *pb.RequestOp {
 	return &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: r}}
 }
 
-// escapesDuplicateCheck reports whether a branch puts and deletes one key in a way
-// that etcd overlooks: the delete has no upper bound, or is nested after a nested put.
+// escapesDuplicateCheck reports whether a branch holds a put and a delete of one
+// key that etcd overlooks, to its cost.
 func escapesDuplicateCheck(ops []*pb.RequestOp) bool {
-	for i, op := range ops {
-		if txn := op.GetRequestTxn(); escapesDuplicateCheck(txn.GetSuccess()) || escapesDuplicateCheck(txn.GetFailure()) {
+	for i, first := range ops {
+		if txn := first.GetRequestTxn(); escapesDuplicateCheck(txn.GetSuccess()) || escapesDuplicateCheck(txn.GetFailure()) {
 			return true
 		}
-		for j, other := range ops {
-			nestedAfter := i < j && op.GetRequestTxn() != nil && other.GetRequestTxn() != nil
-			for _, put := range leaves(op) {
-				if i != j && put.GetRequestPut() != nil && slices.ContainsFunc(leaves(other), func(leaf *pb.RequestOp) bool {
-					del := leaf.GetRequestDeleteRange()
-					return deletes(del, put.GetRequestPut().Key) && (nestedAfter || string(del.RangeEnd) == "\x00")
+		for _, second := range ops[i+1:] {
+			bothNested := first.GetRequestTxn() != nil && second.GetRequestTxn() != nil
+			for _, a := range leaves(first) {
+				if slices.ContainsFunc(leaves(second), func(b *pb.RequestOp) bool {
+					return bothNested && putThenBoundedDelete(a, b) || deleteThenKeep(a, b)
 				}) {
 					return true
 				}
@@ -212,6 +206,18 @@ func escapesDuplicateCheck(ops []*pb.RequestOp) bool {
 		}
 	}
 	return false
+}
+
+// putThenBoundedDelete is what Tenure refuses and, between nested transactions, etcd runs.
+func putThenBoundedDelete(a, b *pb.RequestOp) bool {
+	put, del := a.GetRequestPut(), b.GetRequestDeleteRange()
+	return put != nil && deletes(del, put.Key) && string(del.RangeEnd) != "\x00"
+}
+
+// deleteThenKeep asks for the value or lease of a key just deleted, which crashes etcd.
+func deleteThenKeep(a, b *pb.RequestOp) bool {
+	del, put := a.GetRequestDeleteRange(), b.GetRequestPut()
+	return (put.GetIgnoreValue() || put.GetIgnoreLease()) && deletes(del, put.Key)
 }
 
 func leaves(op *pb.RequestOp) (all []*pb.RequestOp) {

@@ -98,6 +98,10 @@ func (p *pair) compare(request proto.Message, call func(context.Context, *grpc.C
 	got, gotErr := call(ctx, p.tenure[0])
 	reference.Wait()
 
+	if wantErr != nil && gotErr != nil && proto.MessageName(request).Parent() != "etcdserverpb" {
+		// etcd's Lock and Election services turn the codes of inner errors into Unknown.
+		gotErr, wantErr = errors.New(status.Convert(gotErr).Message()), errors.New(status.Convert(wantErr).Message())
+	}
 	if ctx.Err() != nil || !proto.Equal(status.Convert(gotErr).Proto(), status.Convert(wantErr).Proto()) {
 		p.fail("errors differ\ntenure: %v\n  etcd: %v", gotErr, wantErr)
 	}

@@ -31,7 +31,7 @@ var setups = []struct {
 	{keys: awkwardKeys()},
 	{keys: awkwardKeys(), options: testbed.Options{Size: 3, Flags: []string{"--election-timeout=3000"}}},
 	{keys: numberedKeys(150)},
-	{keys: numberedKeys(40), options: testbed.Options{Flags: []string{"--snapshot-count=50"}}},
+	{keys: numberedKeys(40), options: testbed.Options{Flags: []string{"--snapshot-count=50", "--cache-bytes=1MiB"}}},
 }
 
 func TestRandomRequestsGetTheSameAnswers(t *testing.T) {

@@ -52,6 +52,17 @@ func TestPutAndDeleteOfOneKeyIsRefusedInEitherOrder(t *testing.T) {
 	}
 }
 
+func TestIgnoreValueKeepsTheValueFromBeforeTheTxn(t *testing.T) {
+	ctx, c := start(t, 1)
+	client := c.Client()
+	revision := put(t, client, "k", "v")
+	// Only a delete with no upper bound may share a transaction with a put of one of its keys.
+	_, err := client.Txn(ctx).Then(clientv3.OpDelete("a", clientv3.WithFromKey()), clientv3.OpPut("k", "", clientv3.WithIgnoreValue())).Commit()
+	check(t, err)
+	events := receive(t, client.Watch(ctx, "k", clientv3.WithRev(revision+1)), 2)
+	requireEvents(t, events, fmt.Sprint("DELETE k= @", revision+1), fmt.Sprint("PUT k=v @", revision+1))
+}
+
 func TestEveryWriteIsToldItsOwnRevision(t *testing.T) {
 	ctx, c := start(t, 3, steady)
 	clients := memberClients(c)
