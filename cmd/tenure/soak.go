@@ -26,7 +26,7 @@ func newSoakCommand() *cobra.Command {
 		Short: "Load a cluster of Tenure or of etcd, and look for leaks and drift",
 		Long: `Load a cluster of Tenure or of etcd, and look for leaks and drift.
 
-Scenarios, all by default, which takes about six minutes:
+Scenarios, all by default, which takes about seven minutes:
   leases     Grant, put, get, expire: heap growth per lease
   tracing    Full sampling, with the collector healthy, slow and absent
   locks      Unique locks on 5 s leases: timeouts, and leases left behind
@@ -46,8 +46,8 @@ Exit status: 0 healthy, 1 a finding, 2 inconclusive or not measured.`,
 	}
 	s.etcdctl = addEtcdctlFlags(cmd)
 	f, o := cmd.Flags(), &s.options
-	f.DurationVar(&o.Duration, "duration", 0, "How long each scenario runs (default 45s to 2m)")
-	f.IntVar(&o.Rate, "rate", 0, "Operations a second (default 20 to 400 by scenario, and at most 80 with --endpoints)")
+	f.DurationVar(&o.Duration, "duration", 0, "How long each scenario runs (default under five minutes)")
+	f.IntVar(&o.Rate, "rate", 0, "Operations a second (default 20 to 500 by scenario, and at most 80 with --endpoints)")
 	f.Int64Var(&o.Count, "count", 0, "End leases, locks or snapshots after this many operations")
 	f.StringVar(&o.Prefix, "prefix", "/tenure-soak/", "Where the run's keys go")
 	f.StringVar(&s.reportPath, "report", "", "Write an HTML report to this file")

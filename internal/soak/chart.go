@@ -36,12 +36,15 @@ type tick struct {
 type axis struct {
 	base   float64 // the ratio between its units
 	format func(float64) string
+	// span, if set, lets the axis start above zero, and is the least it covers.
+	span float64
 }
 
 var (
-	byteAxis    = axis{1024, func(v float64) string { return strings.Replace(probe.Bytes(v), ".0 ", " ", 1) }}
-	percentAxis = axis{1000, func(v float64) string { return fmt.Sprintf("%.4g%%", v) }}
-	secondAxis  = axis{1000, func(v float64) string {
+	byteAxis    = axis{base: 1024, format: func(v float64) string { return strings.Replace(probe.Bytes(v), ".0 ", " ", 1) }}
+	growthAxis  = axis{base: 1024, format: byteAxis.format, span: 4 << 20}
+	percentAxis = axis{base: 1000, format: func(v float64) string { return fmt.Sprintf("%.4g%%", v) }}
+	secondAxis  = axis{base: 1000, format: func(v float64) string {
 		if v > 0 && v < 1 {
 			return fmt.Sprintf("%.3g ms", v*1000)
 		}
@@ -61,7 +64,7 @@ func (r *Result) charts() []chart {
 	of := func(g Gauge) func([]Sample) []point { return func(s []Sample) []point { return points(s, g) } }
 	heap := r.chart("Heap, with garbage", byteAxis, of(Heap))
 	if heapGauge(all) == LiveHeap {
-		heap = r.chart("Live heap", byteAxis, of(LiveHeap))
+		heap = r.chart("Live heap", growthAxis, of(LiveHeap))
 	}
 	disk := r.chart("Data directory", byteAxis, of(Disk))
 	if len(disk.Lines) == 0 {
@@ -88,21 +91,23 @@ func cpuPercent(samples []Sample) []point {
 
 func (r *Result) chart(title string, a axis, extract func([]Sample) []point) chart {
 	c := chart{Title: title}
-	top, end := 0.001, max(r.Seconds, 1)
+	low, top, end := math.Inf(1), 0.001, max(r.Seconds, 1)
 	series := make([][]point, len(r.Members))
 	for i, m := range r.Members {
 		series[i] = extract(m.Samples)
 		for _, p := range series[i] {
-			top = max(top, p.value)
+			low, top = min(low, p.value), max(top, p.value)
 		}
 	}
-	step := roundStep(top/4, a.base)
-	steps := math.Ceil(top / step)
+	bottom, step, steps := a.scale(low, top)
 	x := func(s float64) float64 { return math.Round(10*(plotLeft+(plotRight-plotLeft)*s/end)) / 10 }
-	y := func(v float64) float64 { return math.Round(10*(plotBottom-(plotBottom-plotTop)*v/(steps*step))) / 10 }
+	y := func(v float64) float64 {
+		return math.Round(10*(plotBottom-(plotBottom-plotTop)*(v-bottom)/(steps*step))) / 10
+	}
 
 	for i := range int(steps) + 1 {
-		c.YTicks = append(c.YTicks, tick{y(float64(i) * step), a.format(float64(i) * step)})
+		v := bottom + float64(i)*step
+		c.YTicks = append(c.YTicks, tick{y(v), a.format(v)})
 	}
 	unit, suffix := timeUnit(end)
 	for t := 0.0; t*unit <= end; t += max(roundStep(end/unit/5, 1000), 1) {
@@ -126,6 +131,18 @@ func (r *Result) chart(title string, a axis, extract func([]Sample) []point) cha
 		}
 	}
 	return c
+}
+
+// scale chooses round ticks that cover the values from low to top.
+func (a axis) scale(low, top float64) (bottom, step, steps float64) {
+	if a.span == 0 || low > top {
+		low = 0
+	}
+	top = max(top, low+a.span)
+	// Ticks any closer than a fiftieth of their value would share a label.
+	step = roundStep(max((top-low)/4, top/50), a.base)
+	bottom = math.Floor(low/step) * step
+	return bottom, step, math.Ceil((top - bottom) / step)
 }
 
 func typicalGap(ps []point) float64 {

@@ -88,6 +88,8 @@ func TestWhatCannotBeJudgedIsNotFine(t *testing.T) {
 	expect(t, "no CPU", run(120, Database, constant).judgeCPU(), probe.NotMeasured, "does not expose")
 	expect(t, "restart", run(120, LiveHeap, constant).with(StartTime, perSecond).judgeMemory("memory"), probe.Inconclusive, "restarted")
 	expect(t, "no pprof", run(600, Heap, leak).judgeMemory("memory"), probe.Finding, "without pprof")
+	expect(t, "few leases", run(30, LiveHeap, constant).judgeLeaseMemory(), probe.Inconclusive, "20000 leases")
+	expect(t, "enough leases", run(50, LiveHeap, constant).judgeLeaseMemory(), probe.OK, "flat")
 	idle := run(120, LiveHeap, constant)
 	for i := range idle.samples {
 		idle.samples[i].Ops = 0

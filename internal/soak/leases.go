@@ -11,7 +11,13 @@ import (
 	"github.com/tenure-db/tenure/internal/probe"
 )
 
-const leaseTTL = 2 * time.Second
+const (
+	leaseTTL = 2 * time.Second
+	// fewLeases is how many it takes for a leak of one small object each to show.
+	fewLeases = 20_000
+	// ampleLeases ends a default run. Its time limit matters only on a slow cluster.
+	ampleLeases = 60_000
+)
 
 func runLeases(ctx context.Context, r *rig) error {
 	if err := r.open(ctx); err != nil {
@@ -20,17 +26,29 @@ func runLeases(ctx context.Context, r *rig) error {
 	r.tendHistory(ctx)
 	l := r.steady(r.cycleLease)
 	l.hold = r.expiryBehind(ctx)
+	if r.o.Duration == 0 && r.o.Count == 0 {
+		l.count = ampleLeases
+	}
 
 	stop := r.record(ctx, l.length(), true)
 	r.drive(ctx, l)
 	stop()
 
 	for _, s := range r.stretches(0) {
-		r.add(s.judgeMemory("memory"))
+		r.add(s.judgeLeaseMemory())
 	}
 	r.add(judgeRequests(r.tally.ops.Load(), r.tally.failures()))
 	r.checkLeftovers(ctx, leaseTTL)
 	return nil
+}
+
+func (s stretch) judgeLeaseMemory() Check {
+	c := s.judgeMemory("memory")
+	if c.Verdict == probe.OK && s.samples[len(s.samples)-1].Ops < fewLeases {
+		c.Verdict = probe.Inconclusive
+		c.Detail += fmt.Sprintf("; a small leak takes %d leases to show, so run longer", fewLeases)
+	}
+	return c
 }
 
 func (r *rig) cycleLease(ctx context.Context, m *probe.Member, _ int64) error {

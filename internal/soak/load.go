@@ -80,10 +80,11 @@ func (r *rig) steady(op func(context.Context, *probe.Member, int64) error) load 
 
 // length estimates how long the load will last.
 func (l load) length() time.Duration {
-	if l.duration > 0 {
+	counted := time.Duration(min(l.count/int64(l.rate), 1<<32)) * time.Second
+	if l.duration > 0 && (l.count == 0 || l.duration < counted) {
 		return l.duration
 	}
-	return time.Duration(min(l.count/int64(l.rate), 1<<32)) * time.Second
+	return counted
 }
 
 // drive runs a load. Operations under way when it ends are allowed to finish,
