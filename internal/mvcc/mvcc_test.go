@@ -203,7 +203,7 @@ func TestPagesOfAPastRevisionAreExactWhileWritesGoOn(t *testing.T) {
 	}
 	readers.Wait()
 	rewrite(0, keys, "much later")
-	if left := len(f.w.now.past.trees); left != 0 {
+	if left := f.w.View().CachedRevisions(); left != 0 {
 		t.Errorf("%d past trees outlived their readers", left)
 	}
 }

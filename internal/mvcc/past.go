@@ -190,3 +190,11 @@ func (p *pastTrees) trim(compacted int64) {
 		return false
 	})
 }
+
+// CachedRevisions returns how many past revisions are held in memory for the
+// lists that are paging through them. All views of one Writer share them.
+func (v *View) CachedRevisions() int {
+	v.past.mu.Lock()
+	defer v.past.mu.Unlock()
+	return len(v.past.trees)
+}
