@@ -14,7 +14,7 @@ import (
 )
 
 // BenchmarkLargeRoundTrip moves two million keys of 1 KiB from Tenure to etcd and
-// back, and reports what the restore into Tenure cost. It needs 12 GB of disk.
+// back, and reports what the restore into Tenure cost. It needs about 15 GB of disk.
 func BenchmarkLargeRoundTrip(b *testing.B) {
 	tenure := testbed.Tenure(b)
 	const quota = "--quota-backend-bytes=8589934592"
