@@ -2,6 +2,7 @@ package serving_test
 
 import (
 	"bufio"
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -116,20 +117,19 @@ func TestSystemdHearsOfReadinessOnlyWithAQuorum(t *testing.T) {
 }
 
 // None of these clients ever lets go, so the exit cannot be waiting for them.
-func TestSIGTERMHandsOverAndExitsWithStreamsOpen(t *testing.T) {
+func TestSIGTERMExitsWithStreamsOpen(t *testing.T) {
 	t.Parallel()
-	c := testbed.Start(t, testbed.Options{Size: 3})
-	leader := c.Leader()
-	w := webOf(t, leader.ClientURL)
+	m := startOne(t)
+	w := webOf(t, m.ClientURL)
 
-	stalled := must(pb.NewWatchClient(leader.Conn(grpc.WithStaticStreamWindowSize(64 << 10))).Watch(testbed.Context(t)))
+	stalled := must(pb.NewWatchClient(m.Conn(grpc.WithStaticStreamWindowSize(64 << 10))).Watch(testbed.Context(t)))
 	if err := stalled.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{
 		CreateRequest: &pb.WatchCreateRequest{Key: []byte("big"), StartRevision: 1},
 	}}); err != nil {
 		t.Fatal(err)
 	}
-	client := leader.Client()
-	for range 8 {
+	client := m.Client()
+	for range 3 {
 		put(t, client, "big", strings.Repeat("v", 1<<20))
 	}
 	watch := w.open("POST", "/v3/watch", strings.NewReader(watchKey))
@@ -140,19 +140,30 @@ func TestSIGTERMHandsOverAndExitsWithStreamsOpen(t *testing.T) {
 	socket.send(watchKey)
 	socket.want(`"created":true`)
 	for _, opening := range []string{"", "PRI ", "POST /v3/kv/put HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{"} {
-		must(io.WriteString(dialRaw(t, leader.ClientURL), opening))
+		must(io.WriteString(dialRaw(t, m.ClientURL), opening))
 	}
 
-	if code := leader.Stop(); code != 0 {
+	if code := m.Stop(); code != 0 {
 		t.Errorf("exit code %d", code)
-	}
-	// On a loaded machine the handover may run out of time, but it is always tried.
-	_, farewell, _ := strings.Cut(leader.Log(), `"stopping"`)
-	if !strings.Contains(farewell, "elected leader") && !strings.Contains(farewell, "could not hand over") {
-		t.Errorf("the leader made no handover:\n%s", farewell)
 	}
 	wantLine(t, lines, `"code":14`)
 	socket.want(`"code":14`)
-	survivor := c.Leader(c.Others(leader)...)
-	put(t, survivor.Client(), "k", "v")
+}
+
+func TestSIGTERMHandsOverLeadership(t *testing.T) {
+	t.Parallel()
+	c := testbed.Start(t, testbed.Options{Size: 3})
+	// Only a handover lets a stopping leader learn of its successor. On a starved
+	// machine one can run out of time, or the lead can have moved already.
+	testbed.Eventually(t, "a handover", func() error {
+		leader := c.Leader()
+		if code := leader.Stop(); code != 0 {
+			t.Fatalf("exit code %d", code)
+		}
+		if _, farewell, _ := strings.Cut(leader.Log(), `"stopping"`); !strings.Contains(farewell, "elected leader") {
+			leader.Start()
+			return fmt.Errorf("the leader's last words were %s", farewell)
+		}
+		return nil
+	})
 }

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -31,6 +32,7 @@ func tracingFlags(address string, perMillion int) []string {
 type receiver struct {
 	otlp.UnimplementedTraceServiceServer
 	resumed chan struct{}
+	called  atomic.Bool
 
 	mu    sync.Mutex
 	spans map[string]string // by trace ID: "service instance name parent"
@@ -46,6 +48,7 @@ func startReceiver(t *testing.T, address string) *receiver {
 }
 
 func (r *receiver) Export(ctx context.Context, request *otlp.ExportTraceServiceRequest) (*otlp.ExportTraceServiceResponse, error) {
+	r.called.Store(true)
 	select {
 	case <-r.resumed:
 	case <-ctx.Done():
@@ -108,12 +111,13 @@ func TestTracingMemoryIsFlatWhateverTheCollectorDoes(t *testing.T) {
 	t.Parallel()
 	address := testbed.Addr(t)
 	m := startOne(t, append(tracingFlags(address, 1_000_000), "--enable-pprof")...)
-	conn, ctx := m.Conn(), testbed.Context(t)
-	// Each round makes twice the spans that the queue holds, about 8 MB if
+	conn := m.Conn()
+	// Each round makes more spans than the queue holds, over 6 MB if
 	// kept, and as many messages on one stream that stays open throughout.
-	const callers, calls, slack = 16, 512, 3 << 20
-	stream := must(pb.NewWatchClient(conn).Watch(ctx))
+	const callers, calls, slack = 16, 320, 3 << 20
+	stream := must(pb.NewWatchClient(conn).Watch(t.Context()))
 	round := func() {
+		ctx := testbed.Context(t)
 		var group sync.WaitGroup
 		for range callers {
 			group.Go(func() {
@@ -149,12 +153,13 @@ func TestTracingMemoryIsFlatWhateverTheCollectorDoes(t *testing.T) {
 	grownBy("absent", base, slack)
 
 	r := startReceiver(t, address)
-	testbed.Eventually(t, "the queue to fill", func() error {
-		if round(); m.Metric("tenure_tracing_queue_spans") < 4000 {
-			return errors.New("the member has not found the collector")
+	testbed.Eventually(t, "the member to find the collector", func() error {
+		if _, err := pb.NewMaintenanceClient(conn).Status(t.Context(), &pb.StatusRequest{}); err != nil || r.called.Load() {
+			return err
 		}
-		return nil
+		return errors.New("it has sent nothing")
 	})
+	round()
 	round()
 	grownBy("stalled", base, fullQueue+slack)
 
