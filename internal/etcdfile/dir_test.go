@@ -116,10 +116,8 @@ func TestEntriesPastTheDatabaseAreRefusedUnlessItShowsTheirEffect(t *testing.T) 
 		"a wider permission":  {[]*request{permit(authpb.Permission_READWRITE)}, true},
 		"a password changing": {[]*request{{AuthUserChangePassword: &pb.AuthUserChangePasswordRequest{Name: "root"}}}, true},
 	} {
-		log := founded(1).requests(aPut).requests(c.tail...)
-		_, err := openDir(t, 2, log.data)
-		// The sample database describes no members, which is the next thing checked.
-		if errors.Is(err, ErrUnapplied) != c.lost {
+		_, err := openDir(t, 0, founded(1).requests(c.tail...).data)
+		if errors.Is(err, ErrUnapplied) != c.lost || (err != nil) != c.lost {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}

@@ -161,11 +161,12 @@ func TestBboltAgreesWithTheWriterAndTheReader(t *testing.T) {
 	})
 }
 
-func TestBboltCanEmptyTheLastLeafWhenBranchesJustOverflow(t *testing.T) {
+func TestBboltCanMergeTheLastLeafWhenBranchesJustOverflow(t *testing.T) {
 	var history []Change
 	for i := range int64(branchFanOut + 1) {
 		history = append(history, put(i+2, "k", leafBytes/2))
 	}
+	history = append(history, put(1000, "small enough to be merged", 1))
 	deleteWithBolt(t, t.TempDir(), history, func(i int) bool { return i == branchFanOut })
 }
 
