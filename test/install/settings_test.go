@@ -124,7 +124,7 @@ func TestCommandLineAnswersWithoutServing(t *testing.T) {
 		{"-h", "--cache-bytes BYTES (default 256MiB)", false},
 		{"help", "--cache-bytes BYTES", false},
 		{"--data-dri=x", "did you mean --data-dir?", true},
-		{"versoin", "Did you mean this?", true},
+		{"vers", "Did you mean this?", true},
 		{"--discovery-token=x", "no discovery service", true},
 	} {
 		out, err := testbed.Run(t, testbed.Tenure(t), tc.arg)
