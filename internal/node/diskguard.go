@@ -6,12 +6,9 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/tenure-db/tenure/internal/datadir"
 	"github.com/tenure-db/tenure/internal/member"
 )
-
-// maxReserveBytes is room for the log's and the state's next flushes and for
-// the compactions that give space back.
-const maxReserveBytes = 512 << 20
 
 // guardDisk raises NOSPACE while the disk is nearly full, so that deletes and
 // expiry still have room to work, and clears it when space is back.
@@ -45,7 +42,7 @@ func (n *Node) tightestDisk() (free, reserve int64) {
 		if err != nil || usage.TotalBytes == 0 {
 			continue // Some file systems do not say.
 		}
-		f, r := int64(usage.AvailBytes), min(maxReserveBytes, int64(usage.TotalBytes/4))
+		f, r := int64(usage.AvailBytes), int64(datadir.ReserveBytes(usage.TotalBytes))
 		if reserve == 0 || f-r < free-reserve {
 			free, reserve = f, r
 		}

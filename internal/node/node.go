@@ -158,8 +158,25 @@ func (n *Node) every(interval time.Duration, step func() error) error {
 // Stop ends the member and closes its stores. Calls in progress fail.
 func (n *Node) Stop() error { return n.stop() }
 
+// shutDown does not wait for ever on a disk that has failed or hangs. All that
+// was acknowledged is in the log already.
 func (n *Node) shutDown() error {
 	n.halt(errStopped)
+	patience := 30 * time.Second
+	if n.Err() != nil {
+		patience = 2 * time.Second
+	}
+	closed := make(chan error, 1)
+	go func() { closed <- n.finishAndClose() }()
+	select {
+	case err := <-closed:
+		return err
+	case <-time.After(patience):
+		return errors.New("stopped without closing the stores, because the disk does not answer")
+	}
+}
+
+func (n *Node) finishAndClose() error {
 	n.transport.Stop()
 	n.running.Wait()
 	var err error

@@ -36,7 +36,7 @@ func (h *health) fail(cause error) {
 	h.failOnce.Do(func() {
 		h.cause = cause
 		close(h.failed)
-		h.logger.Error("the state store failed", "error", cause)
+		h.logger.Error("the store failed", "error", cause)
 		if h.onFatal != nil {
 			h.onFatal(cause)
 		}
@@ -53,27 +53,28 @@ func (h *health) err() error {
 }
 
 // guard runs a call that writes files, and returns the store's failure in
-// preference to the call's own result.
+// preference to the call's own result. It does not wait for the call after a
+// failure, since Pebble would retry for ever.
 func (h *health) guard(call func() error) error {
 	if err := h.err(); err != nil {
 		return err
 	}
-	err := h.unlessWedged(call)
+	err := h.callUntil(h.failed, call)
 	if cause := h.err(); cause != nil && err == nil {
 		return cause
 	}
 	return err
 }
 
-// unlessWedged runs a call that might never return because of Fatalf, and stops
-// waiting for it in that case.
-func (h *health) unlessWedged(call func() error) error {
+// callUntil runs a call that might never return, and stops waiting for it once
+// giveUp is closed.
+func (h *health) callUntil(giveUp <-chan struct{}, call func() error) error {
 	done := make(chan error, 1)
 	go func() { done <- call() }()
 	select {
 	case err := <-done:
 		return err
-	case <-h.wedged:
+	case <-giveUp:
 		return h.cause
 	}
 }
@@ -85,9 +86,9 @@ func (h *health) backgroundError(err error) {
 	case errors.Is(err, context.Canceled), errors.Is(err, pebble.ErrCancelledCompaction), errors.Is(err, pebble.ErrClosed):
 		return
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
-		h.logger.Warn("the disk is full; the state store will try again", "error", err)
+		h.logger.Warn("the disk is full; the store will try again", "error", err)
 	default:
-		h.fail(fmt.Errorf("writing the state to disk: %w", err))
+		h.fail(fmt.Errorf("writing to disk: %w", err))
 	}
 	time.Sleep(fullDiskPause)
 }
@@ -98,19 +99,19 @@ func (h *health) corruption(info pebble.DataCorruptionInfo) {
 
 // Infof implements pebble.Logger.
 func (h *health) Infof(format string, args ...any) {
-	h.logger.Debug("state store", "detail", fmt.Sprintf(format, args...))
+	h.logger.Debug("store", "detail", fmt.Sprintf(format, args...))
 }
 
 // Errorf implements pebble.Logger.
 func (h *health) Errorf(format string, args ...any) {
-	h.logger.Warn("state store", "detail", fmt.Sprintf(format, args...))
+	h.logger.Warn("store", "detail", fmt.Sprintf(format, args...))
 }
 
 // Fatalf implements pebble.Logger. Pebble would go on as if the step had worked
 // if this returned, so it halts the goroutine and leaves the member to stop with
 // a message.
 func (h *health) Fatalf(format string, args ...any) {
-	h.fail(fmt.Errorf("the state store cannot go on: %s", fmt.Sprintf(format, args...)))
+	h.fail(fmt.Errorf("the store cannot go on: %s", fmt.Sprintf(format, args...)))
 	h.wedgeOnce.Do(func() { close(h.wedged) })
 	select {}
 }

@@ -1,8 +1,8 @@
 package pebblestore
 
 import (
-	"context"
-	"log/slog"
+	"cmp"
+	"errors"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -28,27 +28,24 @@ type Journal struct {
 // OpenJournal opens the journal in dir, creating it if need be. It ignores
 // CacheBytes: the raft log keeps its own tail in memory.
 func OpenJournal(dir string, o Options) (*Journal, error) {
-	if o.FS == nil {
-		o.FS = vfs.Default
+	if err := checkNewestWAL(cmp.Or(o.FS, vfs.Default), dir); err != nil {
+		return nil, err
 	}
-	if o.Logger == nil {
-		o.Logger = slog.New(slog.DiscardHandler)
-	}
-	s := &Store{dir: dir, health: newHealth(o), idle: make(chan struct{}, 1), garbageAdded: make(chan struct{}, 1)}
-	s.options = pebbleOptions(o, s.health)
-	s.options.DisableWAL = false
-	s.options.CacheSize = minCacheBytes
-	s.options.MemTableSize, s.options.MemTableStopWritesThreshold = journalMemTableBytes, 3
-	// Entries are short-lived and seldom read back, so not worth compressing.
-	s.options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
-	err := s.health.guard(func() (err error) {
-		s.db, err = pebble.Open(dir, s.options)
-		return err
+	s, err := openDB(dir, o, func(p *pebble.Options, h *health) {
+		p.DisableWAL, p.FS = false, failStopFS{p.FS, h}
+		p.CacheSize = minCacheBytes
+		p.MemTableSize, p.MemTableStopWritesThreshold = journalMemTableBytes, 3
+		// Entries are short-lived and seldom read back, so not worth compressing.
+		p.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
 	})
 	if err != nil {
 		return nil, err
 	}
-	s.closing, s.stop = context.WithCancel(context.Background())
+	// A new database's first log file predates its format version, and lacks
+	// the offsets by which damage is told. Flushing starts another.
+	if err := s.Flush(); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
 	s.workers.Go(s.reclaimOnceQuiet)
 	return &Journal{Reader: s, rows: s}, nil
 }

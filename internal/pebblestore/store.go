@@ -60,26 +60,36 @@ const closedBit = 1 << 63
 
 // Open opens the store in dir, creating it if need be.
 func Open(dir string, o Options) (*Store, error) {
+	s, err := openDB(dir, o, func(*pebble.Options, *health) {})
+	if err != nil {
+		return nil, fmt.Errorf("opening the state in %s: %w", dir, err)
+	}
+	if err := s.options.FS.RemoveAll(s.stagingDir()); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	s.workers.Go(s.reclaimUnaided)
+	return s, nil
+}
+
+func openDB(dir string, o Options, tune func(*pebble.Options, *health)) (*Store, error) {
 	if o.FS == nil {
 		o.FS = vfs.Default
 	}
 	if o.Logger == nil {
 		o.Logger = slog.New(slog.DiscardHandler)
 	}
+	o.Logger = o.Logger.With("dir", dir)
 	s := &Store{dir: dir, health: newHealth(o), idle: make(chan struct{}, 1), garbageAdded: make(chan struct{}, 1)}
 	s.options = pebbleOptions(o, s.health)
+	tune(s.options, s.health)
 	err := s.health.guard(func() (err error) {
 		s.db, err = pebble.Open(dir, s.options)
 		return err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("opening the state in %s: %w", dir, err)
-	}
-	if err := o.FS.RemoveAll(s.stagingDir()); err != nil {
-		return nil, errors.Join(err, s.db.Close())
+		return nil, err
 	}
 	s.closing, s.stop = context.WithCancel(context.Background())
-	s.workers.Go(s.reclaimUnaided)
 	return s, nil
 }
 
@@ -142,7 +152,7 @@ func (s *Store) Close() error {
 		return nil
 	}
 	s.stop()
-	return s.health.unlessWedged(func() error {
+	return s.health.callUntil(s.health.wedged, func() error {
 		s.workers.Wait()
 		if before != 0 {
 			<-s.idle

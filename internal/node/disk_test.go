@@ -1,0 +1,290 @@
+package node
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/tenure-db/tenure/internal/wire"
+)
+
+var powerCuts = flag.Int("power-cuts", 4, "how many times each power-loss test cuts the power")
+
+// writeUntilStopped keeps writing to every member, and returns a function that
+// stops it and gives what was acknowledged.
+func (c *testCluster) writeUntilStopped() (stop func() map[string]string) {
+	ctx, cancel := context.WithCancel(c.t.Context())
+	var mu sync.Mutex
+	var writers sync.WaitGroup
+	acknowledged := map[string]string{}
+	for w := range 3 {
+		writers.Go(func() {
+			for i := 0; ctx.Err() == nil; i++ {
+				time.Sleep(5 * time.Millisecond)
+				key, n := fmt.Sprint(w, "/", i), c.members[w%len(c.members)].node()
+				if n == nil {
+					continue
+				}
+				value := strings.Repeat(key, 1+i%100)
+				if _, err := n.Do(ctx, put(key, value)); err == nil {
+					mu.Lock()
+					acknowledged[key] = value
+					mu.Unlock()
+				}
+			}
+		})
+	}
+	return func() map[string]string {
+		cancel()
+		writers.Wait()
+		return acknowledged
+	}
+}
+
+// With these settings nearly every moment falls in a flush or a truncation, and
+// a member that was down catches up by snapshot.
+func TestPowerLossAtAnyWriteLosesNothingAcknowledged(t *testing.T) {
+	for _, size := range []int{1, 3} {
+		t.Run(fmt.Sprint(size, " members"), func(t *testing.T) {
+			c := newCluster(t, size, func(cfg *Config) { cfg.SnapshotCount, cfg.CatchUpEntries = 5, 0 })
+			random := rand.New(rand.NewPCG(uint64(size), 0))
+			crash := func() vfs.CrashCloneCfg {
+				return vfs.CrashCloneCfg{UnsyncedDataPercent: 50 * random.IntN(2), RNG: random}
+			}
+			stop := c.writeUntilStopped()
+			for range *powerCuts {
+				m := c.members[random.IntN(size)]
+				m.failWritesAfter(random.Int64N(200))
+				eventually(t, "the failed disk to stop its member", func() bool { return m.node().Err() != nil })
+				m.losePower(crash())
+				time.Sleep(100 * time.Millisecond)
+
+				// The second cut falls in the catching up.
+				m.mustStart()
+				m.failWritesAfter(random.Int64N(40))
+				eventually(t, "the failed disk to stop its member", func() bool { return m.node().Err() != nil })
+				m.losePower(crash())
+				m.mustStart()
+				m.awaitReady()
+			}
+			for _, m := range c.members {
+				m.failWritesAfter(0)
+			}
+			acknowledged := stop()
+			for _, m := range c.members {
+				m.losePower(vfs.CrashCloneCfg{})
+			}
+			for _, m := range c.members {
+				m.mustStart()
+			}
+			for _, m := range c.members {
+				m.awaitReady()
+				contents, err := m.contents()
+				if err != nil || len(acknowledged) == 0 {
+					t.Fatalf("%d writes were acknowledged; reading them: %v", len(acknowledged), err)
+				}
+				for key, value := range acknowledged {
+					if contents[key] != value {
+						t.Fatalf("%s lost %s, one of %d acknowledged writes", m.cfg.Name, key, len(acknowledged))
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestFailedSyncStopsTheMemberAndAcknowledgesNothing(t *testing.T) {
+	m := newCluster(t, 1, nil).members[0]
+	var once sync.Once
+	m.inject(func(op errorfs.Op) (err error) {
+		if isLogSync(op) {
+			once.Do(func() { err = syscall.EIO })
+		}
+		return err
+	})
+	if _, err := m.node().Do(t.Context(), put("k", "v")); !errors.Is(err, rpctypes.ErrGRPCStopped) {
+		t.Errorf("the write got %v", err)
+	}
+	if err := m.node().Err(); err == nil || !strings.Contains(err.Error(), syscall.EIO.Error()) {
+		t.Errorf("the member's cause is %v", err)
+	}
+}
+
+func TestDiskThatFailsDuringRecoveryEndsTheStart(t *testing.T) {
+	m := newCluster(t, 1, nil).members[0]
+	m.losePower(vfs.CrashCloneCfg{})
+	m.inject(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpCreate && strings.HasSuffix(op.Path, ".sst") {
+			return syscall.EIO
+		}
+		return nil
+	})
+	if err := m.start(); !errors.Is(err, syscall.EIO) {
+		t.Errorf("the start gave %v", err)
+	}
+}
+
+// flipBit damages the first file under dir that has the marker in it.
+func (m *testMember) flipBit(dir, marker string) {
+	t := m.cluster.t
+	names, _ := m.disk.List(dir)
+	for _, name := range names {
+		path := m.disk.PathJoin(dir, name)
+		file, err := m.disk.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
+		if err != nil {
+			continue
+		}
+		data, _ := io.ReadAll(file)
+		at := bytes.Index(data, []byte(marker))
+		if at >= 0 {
+			_, err = file.WriteAt([]byte{data[at] ^ 1}, int64(at))
+		}
+		if err = errors.Join(err, file.Close()); at >= 0 && err == nil {
+			return
+		}
+	}
+	t.Fatalf("no file in %s holds %q", dir, marker)
+}
+
+func TestFlippedBitIsReportedAndNeverServed(t *testing.T) {
+	const marker = "Qx7#vL2@mZ9"
+	for _, place := range []string{"log", "state"} {
+		t.Run(place, func(t *testing.T) {
+			m := newCluster(t, 1, nil).members[0]
+			m.mustDo(put("first", marker))
+			for i := range 10 {
+				m.mustDo(put(fmt.Sprint("later", i), "v"))
+			}
+			dir := m.cfg.Dir.LogPath()
+			if place == "state" {
+				dir = m.cfg.Dir.StatePath()
+				if err := m.node().Store().Flush(); err != nil {
+					t.Fatal(err)
+				}
+			}
+			m.losePower(vfs.CrashCloneCfg{})
+			m.flipBit(dir, marker)
+			if err := m.start(); err != nil {
+				if !strings.Contains(err.Error(), "damaged") && !strings.Contains(err.Error(), "checksum") {
+					t.Errorf("the start gave %v", err)
+				}
+				return
+			}
+			if contents, err := m.contents(); err == nil {
+				t.Fatalf("the member serves %d of 11 keys, the first as %q", len(contents), contents["first"])
+			}
+			eventually(t, "the member to report the damage", func() bool { return m.node().Err() != nil })
+		})
+	}
+}
+
+func TestMissingLogOrStateIsRefused(t *testing.T) {
+	for place, want := range map[string]string{"log": "raft log is missing", "state": "state is damaged"} {
+		t.Run(place, func(t *testing.T) {
+			m := newCluster(t, 1, nil).members[0]
+			m.mustDo(put("k", "v"))
+			m.losePower(vfs.CrashCloneCfg{})
+			dir := "/data/tenure/" + place
+			names, _ := m.disk.List(dir)
+			for _, name := range names {
+				if name != "OWNER" {
+					_ = m.disk.RemoveAll(dir + "/" + name)
+				}
+			}
+			if err := m.start(); err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("got %v, want %q", err, want)
+			}
+		})
+	}
+}
+
+func TestNearlyFullDiskRefusesOnlyGrowthAndRecovers(t *testing.T) {
+	m := newCluster(t, 1, nil).members[0]
+	m.mustDo(put("doomed", "v"))
+	m.mustDo(request(wire.LeaseGrant, &pb.LeaseGrantRequest{ID: 1, TTL: 1000}))
+	m.mustDo(request(wire.LeaseGrant, &pb.LeaseGrantRequest{ID: 2, TTL: 2}))
+	m.free.Store(10 << 20)
+	eventually(t, "NOSPACE", func() bool { return m.node().View().Cluster.Alarmed(pb.AlarmType_NOSPACE) })
+
+	if _, err := m.node().Do(t.Context(), put("k", "v")); !errors.Is(err, rpctypes.ErrGRPCNoSpace) {
+		t.Errorf("a put got %v", err)
+	}
+	deleted := m.mustDo(request(wire.DeleteRange, &pb.DeleteRangeRequest{Key: []byte("doomed")}))
+	m.mustDo(request(wire.Compact, &pb.CompactionRequest{Revision: deleted.Revision}))
+	if renewed := m.mustDo(wire.Renewal([]int64{1})); renewed.TTLs[0] != 1000 {
+		t.Errorf("a renewal gave TTL %d", renewed.TTLs[0])
+	}
+	eventually(t, "the short lease to expire", func() bool { return m.node().View().Leases.Len() == 1 })
+
+	m.free.Store(1 << 39)
+	eventually(t, "writes to resume", func() bool {
+		_, err := m.node().Do(t.Context(), put("k", "v"))
+		return err == nil
+	})
+}
+
+// stall holds up the log's syncs until the returned function is called.
+func (m *testMember) stall() (release func()) {
+	released := make(chan struct{})
+	m.inject(func(op errorfs.Op) error {
+		if isLogSync(op) {
+			<-released
+		}
+		return nil
+	})
+	release = sync.OnceFunc(func() { close(released) })
+	m.cluster.t.Cleanup(release)
+	return release
+}
+
+func TestLeaderWithAStalledDiskGivesUpOffice(t *testing.T) {
+	c := newCluster(t, 3, nil)
+	stalled := c.leader()
+	stalled.stall()
+	for _, m := range c.members {
+		if m != stalled {
+			eventually(t, "another leader", func() bool {
+				_, err := m.node().Do(t.Context(), put("k", "v"))
+				return err == nil && m.node().Status().Leader != stalled.node().id.MemberID
+			})
+		}
+	}
+}
+
+func TestOverloadShedsWritesButNotRenewalsOrDeletes(t *testing.T) {
+	m := newCluster(t, 1, func(cfg *Config) { cfg.ElectionTimeout = time.Minute }).members[0]
+	n := m.node()
+	m.mustDo(request(wire.LeaseGrant, &pb.LeaseGrantRequest{ID: 1, TTL: 1000}))
+	release := m.stall()
+	var calls []*Call
+	for range allowances[writes].calls {
+		calls = append(calls, n.submit(put("k", "v")))
+	}
+	if _, err := n.Do(t.Context(), put("k", "v")); !errors.Is(err, rpctypes.ErrGRPCRequestTooManyRequests) {
+		t.Errorf("one write too many got %v", err)
+	}
+	calls = append(calls, n.Renew([]int64{1}), n.submit(request(wire.DeleteRange, &pb.DeleteRangeRequest{Key: []byte("k")})))
+	release()
+	for i, call := range calls {
+		if _, err := call.Wait(t.Context()); err != nil {
+			t.Fatalf("call %d: %v", i, err)
+		}
+	}
+	if left := n.admission.load(writes); left != (load{}) {
+		t.Errorf("%+v is still admitted", left)
+	}
+}

@@ -1,0 +1,117 @@
+package wire
+
+import (
+	"bytes"
+	"math"
+	"reflect"
+	"testing"
+
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+	"pgregory.net/rapid"
+)
+
+var anyCommands = rapid.SliceOfN(rapid.Custom(func(t *rapid.T) Command {
+	c := rapid.Make[Command]().Draw(t, "command")
+	c.Body = append([]byte{}, c.Body...)
+	return c
+}), 1, 5)
+
+func TestEntrySurvivesEncodingAndNoPrefixOfItDecodes(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		count := rapid.Int64Range(0, math.MaxInt64)
+		want := Entry{count.Draw(t, "elapsed"), int(count.Draw(t, "budget")), count.Draw(t, "quota"), anyCommands.Draw(t, "commands")}
+		data := want.Marshal()
+		var got Entry
+		if err := got.Unmarshal(data); err != nil || !reflect.DeepEqual(got, want) {
+			t.Fatalf("got %+v, %v", got, err)
+		}
+		if got.Unmarshal(data[:rapid.IntRange(1, len(data)-1).Draw(t, "cut")]) == nil {
+			t.Fatal("an entry that was cut short decoded")
+		}
+	})
+}
+
+// Stored logs hold these bytes, so they may never change.
+func TestEntryLayoutIsStable(t *testing.T) {
+	entry := Entry{300, 2, 3, []Command{{Origin: 4, Member: 5, Seq: 6, Kind: Txn, Caller: Caller{User: "u", Stamp: 7}, Body: []byte("b")}}}
+	want := []byte{1, 0xac, 2, 2, 3, 1, 0, 0, 0, 0, 0, 0, 0, 4, 0, 0, 0, 0, 0, 0, 0, 5, 6, 3, 2, 1, 'u', 7, 1, 'b'}
+	if got := entry.Marshal(); !bytes.Equal(got, want) {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestFrameYieldsItsMessagesInOrder(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		number := rapid.Uint64()
+		messages := []Message{
+			{Raft: &raftpb.Message{Term: new(number.Draw(t, "term")), Entries: []*raftpb.Entry{{Data: []byte("d")}}}},
+			{Forward: &Forward{number.Draw(t, "term"), number.Draw(t, "origin"), number.Draw(t, "number"), anyCommands.Draw(t, "commands")}},
+			{Ping: number.Draw(t, "ping")},
+		}
+		var frame []byte
+		for _, m := range messages {
+			frame, _ = AppendMessage(frame, m)
+		}
+		for _, want := range messages {
+			got, rest, err := NextMessage(frame)
+			if frame = rest; err != nil || !proto.Equal(got.Raft, want.Raft) || !reflect.DeepEqual(got.Forward, want.Forward) || got.Ping != want.Ping {
+				t.Fatalf("got %+v, %v; want %+v", got, err, want)
+			}
+		}
+	})
+}
+
+// decodeEveryWay wants whatever decodes to encode to something that means the same.
+func decodeEveryWay(t interface{ Fatalf(string, ...any) }, data []byte) {
+	var entry, again Entry
+	if entry.Unmarshal(data) == nil && (again.Unmarshal(entry.Marshal()) != nil || !reflect.DeepEqual(entry, again)) {
+		t.Fatalf("entry %+v came back as %+v", entry, again)
+	}
+	if _, rest, err := NextMessage(data); err == nil && len(rest) >= len(data) {
+		t.Fatalf("a message took no bytes")
+	}
+	if hello, err := UnmarshalHello(data); err == nil {
+		if again, err := UnmarshalHello(hello.Marshal()); err != nil || !reflect.DeepEqual(hello, again) {
+			t.Fatalf("hello %+v came back as %+v", hello, again)
+		}
+	}
+	if report, err := UnmarshalReport(data); err == nil {
+		if again, err := UnmarshalReport(report.Marshal()); err != nil || !reflect.DeepEqual(report, again) {
+			t.Fatalf("report %+v came back as %+v", report, again)
+		}
+	}
+	_ = EachRow(data, func(key, value []byte) error {
+		if len(key)+len(value) >= len(data) {
+			t.Fatalf("a row is larger than its chunk")
+		}
+		return nil
+	})
+}
+
+func samples() [][]byte {
+	forward, _ := AppendMessage(nil, Message{Forward: &Forward{Commands: []Command{Renewal([]int64{1})}}})
+	raft, _ := AppendMessage(nil, Message{Raft: &raftpb.Message{Entries: []*raftpb.Entry{{Data: []byte("d")}}}})
+	return [][]byte{
+		(&Entry{Commands: []Command{{Caller: Caller{User: "u"}, Body: []byte("b")}}}).Marshal(), forward, raft,
+		Hello{PeerURLs: []string{"u"}}.Marshal(), Report{Cluster: []byte("c")}.Marshal(), AppendRow(nil, []byte("k"), []byte("v")),
+	}
+}
+
+func TestDamagedInputNeverPanics(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		for _, data := range samples() {
+			for range rapid.IntRange(0, 3).Draw(t, "damage") {
+				data[rapid.IntRange(0, len(data)-1).Draw(t, "at")] = rapid.Byte().Draw(t, "byte")
+			}
+			decodeEveryWay(t, data)
+		}
+	})
+}
+
+func FuzzDecoders(f *testing.F) {
+	for _, data := range samples() {
+		f.Add(data)
+	}
+	f.Fuzz(func(t *testing.T, data []byte) { decodeEveryWay(t, data) })
+}

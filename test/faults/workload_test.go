@@ -1,0 +1,181 @@
+// Package faults_test puts real processes through faults and overload.
+package faults_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/grpc"
+
+	"github.com/tenure-db/tenure/internal/history"
+	"github.com/tenure-db/tenure/internal/testbed"
+)
+
+// workload is clients that record all they see. They use bare stubs, since the
+// Go client would hide gaps and failures by retrying.
+type workload struct {
+	epoch   time.Time
+	conns   atomic.Pointer[[]*grpc.ClientConn]
+	values  atomic.Int64
+	answers atomic.Int64
+	stop    func()
+
+	mu      sync.Mutex
+	ops     []history.Op
+	batches []batch
+	// promised holds, by key, the time before which its lease must not end, and
+	// gone the time at which a watcher saw it deleted.
+	promised, gone map[string]time.Duration
+}
+
+// batch is one watch response: the events of the revisions (after, through].
+type batch struct {
+	after, through int64
+	events         []history.Event
+}
+
+func startWorkload(t *testing.T, c *testbed.Cluster) *workload {
+	w := &workload{epoch: time.Now(), promised: map[string]time.Duration{}, gone: map[string]time.Duration{}}
+	w.use(c)
+	ctx, cancel := context.WithCancel(t.Context())
+	var clients sync.WaitGroup
+	w.stop = func() { cancel(); clients.Wait() }
+	t.Cleanup(w.stop)
+	repeat := func(step func()) {
+		clients.Go(func() {
+			for ; ctx.Err() == nil; time.Sleep(rand.N(10 * time.Millisecond)) {
+				step()
+			}
+		})
+	}
+	for range 8 {
+		seen := map[string]int64{}
+		repeat(func() { w.operate(ctx, seen) })
+	}
+	for range 2 {
+		cursor := int64(1)
+		repeat(func() { w.holdLease(ctx) })
+		repeat(func() { w.watch(ctx, &cursor) })
+	}
+	return w
+}
+
+func (w *workload) use(c *testbed.Cluster) {
+	var conns []*grpc.ClientConn
+	for _, m := range c.Members {
+		conns = append(conns, m.Conn())
+	}
+	w.conns.Store(&conns)
+}
+
+func (w *workload) anyMember() *grpc.ClientConn {
+	conns := *w.conns.Load()
+	return conns[rand.N(len(conns))]
+}
+
+func (w *workload) now() time.Duration { return time.Since(w.epoch) }
+
+func (w *workload) record(change func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	change()
+}
+
+func (w *workload) operate(ctx context.Context, seen map[string]int64) {
+	ctx, cancel := context.WithTimeout(ctx, 50*time.Millisecond+rand.N(time.Second))
+	defer cancel()
+	// Keys change with time, which keeps each one's history short.
+	key := fmt.Sprintf("reg/%d/%d", w.now()/(10*time.Second), rand.N(4))
+	op, kv := history.Op{Kind: history.Kind(rand.N(3)), Key: key, Expect: seen[key], Call: w.now()}, pb.NewKVClient(w.anyMember())
+	if op.Kind != history.Get {
+		op.Value = fmt.Sprint(w.values.Add(1))
+	}
+	switch op.Kind {
+	case history.Get:
+		r, _ := kv.Range(ctx, &pb.RangeRequest{Key: []byte(key)})
+		op.Read(r.GetHeader().GetRevision(), r)
+	case history.Put:
+		r, _ := kv.Put(ctx, op.Put())
+		op.Wrote(r.GetHeader().GetRevision(), true)
+	case history.Swap:
+		r, _ := kv.Txn(ctx, op.Txn())
+		op.Wrote(r.GetHeader().GetRevision(), r.GetSucceeded())
+	}
+	if op.Return, seen[key] = w.now(), op.ModRevision; op.Revision != 0 {
+		w.answers.Add(1)
+	}
+	w.record(func() { w.ops = append(w.ops, op) })
+}
+
+// holdLease puts a key on a lease, renews it once at some point, and leaves it.
+func (w *workload) holdLease(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	sent := w.now()
+	granted, err := pb.NewLeaseClient(w.anyMember()).LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: 2})
+	if err != nil {
+		return
+	}
+	key := fmt.Sprint("held/", granted.ID)
+	promise := func(ttl int64) { w.record(func() { w.promised[key] = sent + time.Duration(ttl)*time.Second }) }
+	promise(granted.TTL)
+	_, _ = pb.NewKVClient(w.anyMember()).Put(ctx, &pb.PutRequest{Key: []byte(key), Lease: granted.ID})
+
+	time.Sleep(rand.N(time.Second))
+	sent = w.now()
+	stream, err := pb.NewLeaseClient(w.anyMember()).LeaseKeepAlive(ctx)
+	if err == nil && stream.Send(&pb.LeaseKeepAliveRequest{ID: granted.ID}) == nil {
+		if renewed, err := stream.Recv(); err == nil && renewed.TTL > 0 {
+			promise(renewed.TTL)
+		}
+	}
+}
+
+// watch follows one member for a moment, from where the last one left off.
+func (w *workload) watch(ctx context.Context, cursor *int64) {
+	ctx, cancel := context.WithTimeout(ctx, rand.N(time.Second))
+	defer cancel()
+	_ = watchAll(ctx, w.anyMember(), *cursor+1, func(through int64, events []history.Event) bool {
+		w.record(func() {
+			w.batches = append(w.batches, batch{*cursor, through, events})
+			for _, e := range events {
+				if _, seen := w.gone[e.Key]; e.Deleted && !seen {
+					w.gone[e.Key] = w.now()
+				}
+			}
+		})
+		*cursor = through
+		return true
+	})
+}
+
+func watchAll(ctx context.Context, conn *grpc.ClientConn, from int64, take func(through int64, events []history.Event) bool) error {
+	stream, err := pb.NewWatchClient(conn).Watch(ctx)
+	if err != nil {
+		return err
+	}
+	create := &pb.WatchCreateRequest{Key: []byte{0}, RangeEnd: []byte{0}, StartRevision: from}
+	if err := stream.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: create}}); err != nil {
+		return err
+	}
+	for {
+		r, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		var events []history.Event
+		for _, e := range r.Events {
+			events = append(events, history.Event{Revision: e.Kv.ModRevision, Key: string(e.Kv.Key), Value: string(e.Kv.Value), Deleted: e.Type == mvccpb.Event_DELETE})
+		}
+		if len(events) > 0 && !take(r.Header.Revision, events) {
+			return nil
+		}
+	}
+}
