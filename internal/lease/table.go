@@ -22,6 +22,7 @@ const (
 type Table struct {
 	now       View
 	deadlines cowtree.Tree[deadline, deadline]
+	weights   cowtree.Tree[int64, weight]
 	published *View // nil once the table has changed
 	row       [rowKeyBytes + rowValueBytes]byte
 }
@@ -128,9 +129,11 @@ func (t *Table) Move(key []byte, from, to int64) {
 	t.published = nil
 	if from != 0 {
 		t.now.keys.Delete(attachment{from, string(key)})
+		t.weigh(from, -keyWeight(key))
 	}
 	if to != 0 {
 		t.now.keys.Set(attachment{to, string(key)})
+		t.weigh(to, keyWeight(key))
 	}
 }
 

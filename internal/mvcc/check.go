@@ -70,12 +70,15 @@ func (w *Writer) spendOn(in *Request, low, high int, values bool) error {
 
 // checkPut returns the request with the value or lease that it ignores filled in.
 func (w *Writer) checkPut(in *Request, r *pb.PutRequest) (*pb.PutRequest, error) {
-	switch {
-	case len(r.Key) == 0:
+	if len(r.Key) == 0 {
 		return nil, rpctypes.ErrGRPCEmptyKey
-	case r.Lease != 0 && !in.HasLease(r.Lease):
-		return nil, rpctypes.ErrGRPCLeaseNotFound
-	case !r.IgnoreValue && !r.IgnoreLease && !r.PrevKv:
+	}
+	if r.Lease != 0 {
+		if err := in.CheckLease(r.Lease); err != nil {
+			return nil, err
+		}
+	}
+	if !r.IgnoreValue && !r.IgnoreLease && !r.PrevKv {
 		return r, nil
 	}
 	current, ok := w.now.live.Get(r.Key)

@@ -162,12 +162,17 @@ func (m *model) fails(c *pb.Compare) bool {
 	})
 }
 
-func hasLease(id int64) bool { return id != missingLease }
+func checkLease(id int64) error {
+	if id == missingLease {
+		return rpctypes.ErrGRPCLeaseNotFound
+	}
+	return nil
+}
 
 const missingLease = 9
 
 func (m *model) put(before *model, r *pb.PutRequest) (*pb.PutResponse, error) {
-	if !hasLease(r.Lease) {
+	if r.Lease == missingLease {
 		return nil, rpctypes.ErrGRPCLeaseNotFound
 	}
 	revision := before.revision + 1

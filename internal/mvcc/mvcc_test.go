@@ -42,7 +42,7 @@ func (f *fixture) reopen() {
 	var err error
 	f.w, err = Open(f.store, f.cacheBytes)
 	f.must(err)
-	f.in = Request{Batch: f.store.NewBatch(), HasLease: hasLease, Answer: true, MaxBytes: 1 << 30}
+	f.in = Request{Batch: f.store.NewBatch(), CheckLease: checkLease, Answer: true, MaxBytes: 1 << 30}
 }
 
 func (f *fixture) commit() []Event {

@@ -12,8 +12,8 @@ import (
 // Request is the setting in which a write runs.
 type Request struct {
 	Batch store.Batch
-	// HasLease reports whether a lease is live.
-	HasLease func(id int64) bool
+	// CheckLease says why no key can be attached to a lease, if none can.
+	CheckLease func(id int64) error
 	// Answer says that somebody waits for the response. Without it the effects
 	// and refusals are the same, but reads are skipped and the response is nil.
 	Answer bool

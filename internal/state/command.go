@@ -60,7 +60,7 @@ func decoded[R any, P interface {
 }
 
 func (m *Machine) request(c call) mvcc.Request {
-	return mvcc.Request{Batch: m.batch, HasLease: m.hasLease, Answer: c.answer, MaxBytes: c.roomBytes}
+	return mvcc.Request{Batch: m.batch, CheckLease: m.checkLease, Answer: c.answer, MaxBytes: c.roomBytes}
 }
 
 func (m *Machine) put(c call, r *pb.PutRequest) (proto.Message, error) {

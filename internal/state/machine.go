@@ -29,9 +29,9 @@ type Machine struct {
 	auth    *auth.State
 	cluster *member.Cluster
 
-	// hasLease and leaseKeys are methods of leases, bound once.
-	hasLease  func(id int64) bool
-	leaseKeys auth.LeaseKeys
+	// checkLease and leaseKeys are methods of leases, bound once.
+	checkLease func(id int64) error
+	leaseKeys  auth.LeaseKeys
 
 	// The open batch, or nil, and what it has done so far. followed counts the
 	// key changes that leases has been told of, and entryStart is their size
@@ -65,7 +65,7 @@ func Open(s store.Store, o Options) (*Machine, error) {
 	for key, id := range m.keys.View().Leased() {
 		m.leases.Move(key, 0, id)
 	}
-	m.hasLease, m.leaseKeys = m.leases.Has, m.leases.Keys
+	m.checkLease, m.leaseKeys = m.leases.CheckAttach, m.leases.Keys
 	m.publish()
 	return m, nil
 }

@@ -40,6 +40,16 @@ type strain struct {
 	served, shed atomic.Int64
 }
 
+func newStrain(t *testing.T, flags ...string) (s *strain, stop func()) {
+	flags = append(flags, sized([]string{"--heartbeat-interval=300", "--election-timeout=3000"}, nil)...)
+	ctx, cancel := context.WithCancel(t.Context())
+	s = &strain{T: t, ctx: ctx, cluster: testbed.Start(t, testbed.Options{Size: 3, Flags: flags})}
+	for _, m := range s.cluster.Members {
+		s.conns = append(s.conns, m.Conn(), m.Conn())
+	}
+	return s, func() { cancel(); s.load.Wait() }
+}
+
 func TestOverloadLeavesLeaderLeasesAndMemoryAlone(t *testing.T) {
 	for _, c := range []struct {
 		name     string
@@ -53,17 +63,10 @@ func TestOverloadLeavesLeaderLeasesAndMemoryAlone(t *testing.T) {
 		{"a watcher far behind", 0, (*strain).watchFromTheStart, 1024 << 20},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			flags := sized([]string{"--heartbeat-interval=300", "--election-timeout=3000"}, nil)
-			s := &strain{T: t, cluster: testbed.Start(t, testbed.Options{Size: 3, Flags: flags})}
-			for _, m := range s.cluster.Members {
-				s.conns = append(s.conns, m.Conn(), m.Conn())
-			}
+			s, stop := newStrain(t)
+			defer stop()
 			s.fill(c.keys)
 			term := s.cluster.Leader().Status().RaftTerm
-			ctx, stop := context.WithCancel(t.Context())
-			defer s.load.Wait()
-			defer stop()
-			s.ctx = ctx
 			s.keepLeases()
 			c.load(s)
 

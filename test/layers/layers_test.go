@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -110,6 +112,24 @@ func TestBannedImportsStayOut(t *testing.T) {
 				if slices.ContainsFunc(b.imports, func(banned string) bool { return strings.HasPrefix(imported+"/", banned+"/") }) {
 					t.Errorf("%s must not import %s: %s", pkg, imported, b.reason)
 				}
+			}
+		}
+	}
+}
+
+// Code that reads no clock cannot be misled by a step of the wall clock. All
+// that these packages know of time is the monotonic reading that node passes in.
+func TestCoreReadsNoClockAndStartsNoGoroutine(t *testing.T) {
+	forbidden := regexp.MustCompile(`(?m)\btime\.(Now|Since|Until|After|Sleep|Tick|New)|^\s*go |\.Go\(`)
+	for _, pkg := range []string{"replica", "raftlog", "state", "mvcc", "lease", "member", "watch"} {
+		names, _ := filepath.Glob("../../internal/" + pkg + "/*.go")
+		if len(names) == 0 {
+			t.Errorf("there is no package %s", pkg)
+		}
+		for _, name := range names {
+			source, err := os.ReadFile(name)
+			if found := forbidden.Find(source); err != nil || found != nil && !strings.HasSuffix(name, "_test.go") {
+				t.Errorf("%s: %q, %v", name, found, err)
 			}
 		}
 	}
