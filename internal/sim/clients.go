@@ -53,8 +53,12 @@ func (w *world) command(kind wire.Kind, request proto.Message) wire.Command {
 }
 
 // do sends a command, or a read, to any member, as clients behind a balancer do.
-// It calls done once, with the member's view if there was an answer.
 func (w *world) do(c wire.Command, done func(state.Result, *state.View)) {
+	w.doOn(w.anyProcess(), c, done)
+}
+
+// doOn calls done once, with the member's view if there was an answer.
+func (w *world) doOn(p *process, c wire.Command, done func(state.Result, *state.View)) {
 	finished := false
 	finish := func(r state.Result, view *state.View) {
 		if !finished {
@@ -63,7 +67,7 @@ func (w *world) do(c wire.Command, done func(state.Result, *state.View)) {
 		}
 	}
 	w.after(w.between(w.heartbeat, 3*time.Second), func() { finish(state.Result{Err: errGaveUp}, nil) })
-	switch p := w.anyProcess(); {
+	switch {
 	case p == nil:
 	case c.Kind == 0 && !p.paused() && p.replica.Status().Alone && len(p.hub.View().Cluster.Members) == 1:
 		finish(state.Result{}, p.hub.View())
@@ -73,7 +77,20 @@ func (w *world) do(c wire.Command, done func(state.Result, *state.View)) {
 }
 
 func (w *world) useRegisters(seen map[string]int64) {
-	op := &history.Op{Kind: pick(w, history.Get, history.Get, history.Put, history.Swap), Key: fmt.Sprint("reg/", w.rand.IntN(3)), Call: w.now}
+	w.operate(w.anyProcess(), pick(w, history.Get, history.Get, history.Put, history.Swap), seen, func() {
+		w.soon(func() { w.useRegisters(seen) })
+	})
+}
+
+// probe reads from a member at the moment when it is most likely to be stale.
+func (w *world) probe(p *process) {
+	if p.alive() {
+		w.operate(p, history.Get, map[string]int64{}, func() {})
+	}
+}
+
+func (w *world) operate(p *process, kind history.Kind, seen map[string]int64, then func()) {
+	op := &history.Op{Kind: kind, Key: fmt.Sprint("reg/", w.rand.IntN(3)), Call: w.now}
 	w.ops = append(w.ops, op)
 	var c wire.Command
 	if op.Kind != history.Get {
@@ -82,8 +99,8 @@ func (w *world) useRegisters(seen map[string]int64) {
 			c = w.command(wire.Txn, op.Txn())
 		}
 	}
-	w.do(c, func(r state.Result, view *state.View) {
-		defer w.soon(func() { w.useRegisters(seen) })
+	w.doOn(p, c, func(r state.Result, view *state.View) {
+		defer then()
 		if r.Err != nil {
 			return
 		}

@@ -6,6 +6,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/tenure-db/tenure/internal/history"
 	"github.com/tenure-db/tenure/internal/member"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/wire"
@@ -89,6 +90,7 @@ func (w *world) isolate(p *process) {
 func (w *world) pause(p *process) {
 	p.pausedUntil = w.faultEnd()
 	w.note("pause", p.host.id, p.pausedUntil)
+	w.after(p.pausedUntil-w.now-ms, func() { w.probe(p) })
 }
 
 func (w *world) stallLog(p *process) {
@@ -130,15 +132,22 @@ func (w *world) moveLeader(*process) {
 	}
 }
 
-// falseAlarm is a link that flaps and is refused once, though both ends live.
+// falseAlarm is a link that breaks with a write in flight, and may be refused
+// once, though both ends live.
 func (w *world) falseAlarm(p *process) {
 	other := w.anyProcess()
 	if other == p {
 		return
 	}
 	w.note("flap", other.host.id, p.host.id)
-	other.tell(func() { other.replica.Disconnected(p.host.id); other.replica.Gone(p.host.id) })
-	w.after(w.upTo(w.heartbeat), func() { other.tell(func() { other.replica.Connected(p.host.id) }) })
+	w.operate(other, history.Put, map[string]int64{}, func() {})
+	w.after(w.upTo(w.network), func() {
+		other.tell(func() { other.replica.Disconnected(p.host.id) })
+		if w.chance(0.5) {
+			other.tell(func() { other.replica.Gone(p.host.id) })
+		}
+		w.after(w.upTo(pick(w, w.network, w.heartbeat)), func() { other.tell(func() { other.replica.Connected(p.host.id) }) })
+	})
 }
 
 // changeMembers makes no check of the quorum, as the API would. Every member

@@ -107,6 +107,7 @@ func (w *world) start(h *host) {
 	}
 	h.process = p
 	p.reportDurable()
+	w.probe(p)
 }
 
 // crash ends a process and loses what it had not synced. Unless the whole

@@ -167,3 +167,18 @@ func TestIdleClusterWritesNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestDeposedLeaderAnswersNoReadFromItsOldView(t *testing.T) {
+	scenario(t, func(w *world) {
+		deposed, follower := w.leader(), w.follower()
+		deposed.pausedUntil = w.now + 5*time.Second
+		for _, h := range w.hosts {
+			w.weather.cut[[2]uint64{h.id, deposed.host.id}] = deposed.pausedUntil + time.Second
+		}
+		w.timeCall(follower, w.write())
+		w.timeCall(deposed, wire.Command{})
+		if deposed.hub.View().KV.Len() != 1 {
+			t.Error("the read missed an acknowledged write")
+		}
+	})
+}
