@@ -88,8 +88,8 @@ func TestWhatCannotBeJudgedIsNotFine(t *testing.T) {
 	expect(t, "no CPU", run(120, Database, constant).judgeCPU(), probe.NotMeasured, "does not expose")
 	expect(t, "restart", run(120, LiveHeap, constant).with(StartTime, perSecond).judgeMemory("memory"), probe.Inconclusive, "restarted")
 	expect(t, "no pprof", run(600, Heap, leak).judgeMemory("memory"), probe.Finding, "without pprof")
-	expect(t, "few leases", run(30, LiveHeap, constant).judgeLeaseMemory(), probe.Inconclusive, "20000 leases")
-	expect(t, "enough leases", run(50, LiveHeap, constant).judgeLeaseMemory(), probe.OK, "flat")
+	expect(t, "few leases", run(30, LiveHeap, constant).judgeLeaseMemory(), probe.Inconclusive, "30000 leases")
+	expect(t, "enough leases", run(70, LiveHeap, constant).judgeLeaseMemory(), probe.OK, "flat")
 	idle := run(120, LiveHeap, constant)
 	for i := range idle.samples {
 		idle.samples[i].Ops = 0
@@ -131,6 +131,11 @@ func TestProfilesShowALeakThatOtherMemoryDrownsOut(t *testing.T) {
 	if expect(t, "under a sawtooth", c, probe.Finding, "leaks 70 B a lease"); len(c.Grew) != 1 || c.Grew[0].Function != "lease.Grant" {
 		t.Errorf("grew in %v", c.Grew)
 	}
+	faint := run(120, LiveHeap, constant)
+	for i := range faint.samples {
+		faint.samples[i].heap = probe.Heap{Grain: 32 << 10, ByFunction: map[string]float64{"store.Put": float64(i) * 5000}}
+	}
+	expect(t, "within the profiler's noise", faint.judgeMemory("memory"), probe.OK, "flat")
 	expect(t, "a cache changing hands", judge(func(t float64) float64 { return 50*mib - leak(t) }), probe.OK, "flat")
 }
 

@@ -14,7 +14,7 @@ import (
 const (
 	leaseTTL = 2 * time.Second
 	// fewLeases is how many it takes for a leak of one small object each to show.
-	fewLeases = 20_000
+	fewLeases = 30_000
 	// ampleLeases ends a default run. Its time limit matters only on a slow cluster.
 	ampleLeases = 60_000
 )

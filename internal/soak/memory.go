@@ -16,8 +16,8 @@ var (
 const (
 	// A function leaks if it grows steadily by at least this many bytes, and
 	// this many of the profiler's samples.
-	functionBytes  = 256 << 10
-	functionGrains = 8
+	functionBytes  = 512 << 10
+	functionGrains = 16
 	functionsShown = 4
 )
 

@@ -64,7 +64,7 @@ type scenario struct {
 
 var scenarios = []scenario{
 	{"leases", "Grant a lease, put a key on it, read it, let it expire.", "lease", 270 * time.Second, 500, true, runLeases},
-	{"tracing", "Steady load and long-lived streams, with every request traced.", "operation", 90 * time.Second, 300, false, runTracing},
+	{"tracing", "Steady load and long-lived streams, with every request traced.", "write", 90 * time.Second, 300, false, runTracing},
 	{"locks", "Take and release unique locks on 5 s leases.", "lock", 45 * time.Second, 300, true, runLocks},
 	{"snapshots", "Steady writes under repeated snapshots.", "write", 45 * time.Second, 300, true, runSnapshots},
 	{"expiry", "How early or late keys go, at rest, in a burst and under faults.", "lease", 45 * time.Second, 20, false, runExpiry},

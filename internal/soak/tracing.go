@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -14,7 +15,11 @@ import (
 	"github.com/tenure-db/tenure/internal/probe"
 )
 
-const keepAlivePause = 100 * time.Millisecond
+const (
+	keepAlivePause = 100 * time.Millisecond
+	// floodSpans is four times OpenTelemetry's default queue, and twice Tenure's.
+	floodSpans = 8192
+)
 
 type tracingPhase struct {
 	name  string
@@ -53,8 +58,8 @@ func runTracing(ctx context.Context, r *rig) error {
 	// Healthy comes first, which proves that the server traces at all.
 	r.traceThrough(ctx,
 		tracingPhase{"collector healthy", func() {}},
-		tracingPhase{"collector slow", func() { c.slow.Store(true) }},
-		tracingPhase{"collector absent", c.stop})
+		tracingPhase{"collector slow", func() { c.slow.Store(true); r.flood(ctx) }},
+		tracingPhase{"collector absent", func() { c.stop(); r.flood(ctx) }})
 	r.add(judgeExports(c.exports.Load()))
 	return nil
 }
@@ -104,15 +109,36 @@ func (r *rig) traceThrough(ctx context.Context, phases ...tracingPhase) {
 			r.add(Check{Name: p.name, Verdict: probe.NotMeasured, Detail: "interrupted"})
 			continue
 		}
-		from := time.Since(r.began).Seconds()
 		r.beginPhase(p.name)
 		p.begin()
+		from := time.Since(r.began).Seconds()
 		r.drive(ctx, l)
 		for _, s := range r.stretches(from) {
 			r.add(s.judgeMemory(p.name + ": memory"))
 		}
 	}
 	r.add(judgeRequests(r.tally.ops.Load(), r.tally.failures()))
+}
+
+// flood fills each member's span queue with cheap reads. At the steady rate a
+// bounded queue would take the whole phase to fill, and look like a leak.
+func (r *rig) flood(ctx context.Context) {
+	const readers = 32
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	var wg sync.WaitGroup
+	for _, m := range r.voters {
+		for range readers {
+			wg.Go(func() {
+				for range floodSpans / readers {
+					if _, err := m.Get(ctx, r.prefix, clientv3.WithSerializable()); err != nil {
+						return // the steady load reports a member that fails
+					}
+				}
+			})
+		}
+	}
+	wg.Wait()
 }
 
 // holdWatch receives every write. A watch that compaction overtakes is opened again.
