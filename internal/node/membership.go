@@ -57,19 +57,25 @@ func (n *Node) followCluster(before, after *member.Cluster) {
 			n.logger.Warn("alarm raised", "alarm", a.Type.String(), "member", hex(a.Member))
 		}
 	}
-	if after.IsRemoved(n.id.MemberID) && !before.IsRemoved(n.id.MemberID) {
+	if !before.IsRemoved(n.id.MemberID) {
+		n.leaveIfRemoved(after)
+	}
+}
+
+// leaveIfRemoved is a backstop. A removed member normally stops when another
+// refuses it, which shows that the removal is known beyond itself. Until then
+// the last remaining voter may need its vote to learn that it was committed.
+func (n *Node) leaveIfRemoved(c *member.Cluster) {
+	if c.IsRemoved(n.id.MemberID) {
 		n.running.Go(func() {
-			n.sleep(n.cfg.ElectionTimeout / 2) // The removal itself may await its answer here.
+			n.sleep(time.Minute)
 			n.halt(ErrRemoved)
 		})
 	}
 }
 
-// prepareChange does what a change of membership needs before it is proposed.
-func (n *Node) prepareChange(ctx context.Context, c *wire.Command) error {
-	if c.Kind == wire.MemberAdd {
-		return nil
-	}
+// checkPromotion refuses to promote a learner that is not keeping up.
+func (n *Node) checkPromotion(ctx context.Context, c *wire.Command) error {
 	view, err := n.Read(ctx)
 	if err != nil {
 		return err
@@ -81,19 +87,8 @@ func (n *Node) prepareChange(ctx context.Context, c *wire.Command) error {
 	if err != nil {
 		return err
 	}
-	if c.Kind == wire.MemberPromote {
-		learner, _ := view.Cluster.Get(subject.ID)
-		return n.awaitLearner(ctx, learner, view.Index)
-	}
-	// Removing the leader would leave the cluster to wait for an election.
-	if n.leads() && subject.ID == n.id.MemberID {
-		n.Handover(ctx)
-	} else if n.status.Load().Leader == subject.ID {
-		ctx, cancel := context.WithTimeout(ctx, n.cfg.ElectionTimeout)
-		defer cancel()
-		_ = n.moveLeader(ctx, n.id.MemberID) // The removal is safe either way.
-	}
-	return nil
+	learner, _ := view.Cluster.Get(subject.ID)
+	return n.awaitLearner(ctx, learner, view.Index)
 }
 
 // awaitLearner gives a learner a moment to apply what was committed when its

@@ -117,6 +117,7 @@ func (n *Node) start(ctx context.Context) error {
 	n.spawn("the disk guard", n.guardDisk)
 	n.spawn("auto-compaction", n.autoCompact)
 	n.spawn("the corruption check", n.checkPeriodically)
+	n.leaveIfRemoved(view.Cluster)
 	n.transport.Serve(n.cfg.PeerListeners)
 	n.logger.Info("started", "member", hex(n.id.MemberID), "cluster", hex(n.id.ClusterID),
 		"applied", view.Index, "revision", view.KV.Revision())

@@ -64,9 +64,6 @@ func (n *Node) openData(ctx context.Context) (_ *replica.Applier, err error) {
 			return nil, fmt.Errorf("force a new cluster: %w", err)
 		}
 	}
-	if applier.View().Cluster.IsRemoved(n.id.MemberID) {
-		return nil, ErrRemoved
-	}
 	return applier, nil
 }
 
@@ -103,7 +100,7 @@ func (n *Node) findIdentity(ctx context.Context) (founded *member.Cluster, err e
 	// written a data directory.
 	accounts := []*member.Cluster{cluster}
 	if founded != nil {
-		accounts, _ = n.askOthers(ctx)
+		accounts, _ = n.askOthers(ctx, askTimeout)
 	}
 	for _, c := range accounts {
 		if m, _ := c.Get(self.ID); c.ID == cluster.ID && m.DiskID != 0 {
@@ -126,7 +123,7 @@ func (n *Node) findSelf(c *member.Cluster) (member.Member, bool) {
 // awaitAddition returns the running cluster once it lists this member.
 func (n *Node) awaitAddition(ctx context.Context) (*member.Cluster, error) {
 	for deadline := time.Now().Add(joinTimeout); ; time.Sleep(100 * time.Millisecond) {
-		accounts, err := n.askOthers(ctx)
+		accounts, err := n.askOthers(ctx, joinTimeout)
 		for _, c := range accounts {
 			if _, listed := n.findSelf(c); listed {
 				return c, nil
@@ -147,8 +144,8 @@ func (n *Node) awaitAddition(ctx context.Context) (*member.Cluster, error) {
 
 // askOthers returns the membership according to each of the other initial
 // members that answers, the most up to date first.
-func (n *Node) askOthers(ctx context.Context) (accounts []*member.Cluster, failures error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+func (n *Node) askOthers(ctx context.Context, timeout time.Duration) (accounts []*member.Cluster, failures error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var mu sync.Mutex
 	var asking sync.WaitGroup

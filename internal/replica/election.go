@@ -107,13 +107,10 @@ func (r *Replica) campaignIfDue() {
 	}
 }
 
-// HandOver asks for leadership to move to the given voter. A follower can ask
-// only for itself.
+// HandOver asks this member, if it leads, to let the given voter take over.
 func (r *Replica) HandOver(to uint64) {
 	if r.office != nil {
 		r.office.successor = to
-	} else if to == r.cfg.ID {
-		r.raft.TransferLeader(to)
 	}
 }
 

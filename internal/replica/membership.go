@@ -6,6 +6,7 @@ import (
 	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/tenure-db/tenure/internal/member"
+	"github.com/tenure-db/tenure/internal/wire"
 )
 
 func confState(c *member.Cluster) *raftpb.ConfState {
@@ -15,6 +16,12 @@ func confState(c *member.Cluster) *raftpb.ConfState {
 // SnapshotAt describes a state to raft.
 func SnapshotAt(index, term uint64, c *member.Cluster) *raftpb.Snapshot {
 	return &raftpb.Snapshot{Metadata: &raftpb.SnapshotMetadata{Index: &index, Term: &term, ConfState: confState(c)}}
+}
+
+// removesLeader reports whether a change would succeed in removing this member.
+func (r *Replica) removesLeader(change *wire.Command) bool {
+	subject, err := member.Subject(change)
+	return change.Kind == wire.MemberRemove && err == nil && subject.ID == r.cfg.ID && r.view.Cluster.Check(change) == nil
 }
 
 // reconfigure brings raft's membership in line with the view's. Additions come

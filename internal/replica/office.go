@@ -125,7 +125,13 @@ func (r *Replica) proposeQueued() {
 	if len(o.reconfigs) > 0 && o.reconfigIndex <= r.view.Index {
 		change := o.reconfigs[0]
 		o.reconfigs, o.queuedBytes = o.reconfigs[1:], o.queuedBytes-change.Size()
-		r.propose([]wire.Command{change})
+		if r.removesLeader(&change) {
+			// The removal comes again in the next term. Made by the leader itself,
+			// it would leave the others to wait for an election.
+			o.successor, _ = r.Successor()
+		} else {
+			r.propose([]wire.Command{change})
+		}
 	}
 	for o.lastIndex < r.status.Commit+maxUncommitted {
 		room := o.inflightBytes < maxUnappliedBytes

@@ -195,8 +195,6 @@ func (r *Replica) admits(from uint64, m *raftpb.Message) bool {
 		return m.GetTerm() > 0
 	case raftpb.MsgReadIndex:
 		return len(m.GetEntries()) == 1
-	case raftpb.MsgTransferLeader:
-		return true
 	default:
 		return false
 	}

@@ -175,10 +175,19 @@ func (w *world) changeMembers(p *process) {
 	})
 }
 
-// retire stops a removed member for good, a little after the fact.
-func (w *world) retire(h *host) {
-	h.retired = true
-	w.after(w.electionTimeout()/2, func() { w.crash(h, false) })
+// refuseRemoved stops for good the members that this one knows to be removed, as
+// its handshake would.
+func (p *process) refuseRemoved() {
+	w, cluster := p.world, p.hub.View().Cluster
+	if cluster.IsRemoved(p.host.id) {
+		return
+	}
+	for _, id := range cluster.Removed {
+		if h := w.hosts[id-1]; !h.retired {
+			h.retired = true
+			w.after(w.upTo(time.Second), func() { w.crash(h, false) })
+		}
+	}
 }
 
 func (w *world) compact(p *process) {

@@ -107,6 +107,7 @@ func (w *world) start(h *host) {
 	}
 	h.process = p
 	p.reportDurable()
+	p.refuseRemoved()
 	w.probe(p)
 }
 

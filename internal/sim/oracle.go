@@ -73,11 +73,6 @@ func (o *oracle) follow(log *raftlog.Log, committed uint64) {
 		w.log("entry %d term %d: %d commands, %d µs", e.GetIndex(), e.GetTerm(), len(entry.Commands), entry.ElapsedMicros)
 		o.log, o.digests = append(o.log, w.decode(outcome.Events)...), append(o.digests, digestOf(outcome.View))
 		w.auditEntry(&entry, before, outcome.View)
-		for _, id := range outcome.View.Cluster.Removed {
-			if h := w.hosts[id-1]; !h.retired {
-				w.retire(h)
-			}
-		}
 	}
 }
 

@@ -174,6 +174,7 @@ func (p *process) apply() {
 func (p *process) announce(applied replica.Applied) {
 	p.world.check(p.world.oracle.compare(p.host.id, applied.View))
 	p.tell(func() { p.replica.Applied(applied) })
+	p.refuseRemoved()
 }
 
 func (p *process) sweep() (more bool) {

@@ -104,8 +104,9 @@ func (n *network) dialer(conn net.Conn) *Member {
 	n.mu.Lock()
 	pids := maps.Clone(n.pids)
 	n.mu.Unlock()
+	dialed := dialedBy(conn.RemoteAddr().(*net.TCPAddr).Port, conn.LocalAddr().(*net.TCPAddr).Port)
 	for m, pid := range pids {
-		if dialed(pid, conn.RemoteAddr().(*net.TCPAddr).Port, conn.LocalAddr().(*net.TCPAddr).Port) {
+		if dialed(pid) {
 			return m
 		}
 	}

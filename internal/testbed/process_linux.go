@@ -25,22 +25,25 @@ func (p *Process) AnonymousBytes() int64 {
 	return kib << 10
 }
 
-// dialed reports whether process pid holds the loopback connection from one port to another.
-func dialed(pid, from, to int) bool {
+// dialedBy returns a test of whether a process holds the loopback connection from
+// one port to another. The table of sockets is slow to read, so it is read once.
+func dialedBy(from, to int) func(pid int) bool {
 	table, _ := os.ReadFile("/proc/net/tcp")
 	local, remote := fmt.Sprintf(":%04X", from), fmt.Sprintf(":%04X", to)
+	sockets := map[string]bool{}
 	for line := range strings.Lines(string(table)) {
 		const inode = 9
-		f := strings.Fields(line)
-		if len(f) <= inode || !strings.HasSuffix(f[1], local) || !strings.HasSuffix(f[2], remote) {
-			continue
+		if f := strings.Fields(line); len(f) > inode && strings.HasSuffix(f[1], local) && strings.HasSuffix(f[2], remote) {
+			sockets["socket:["+f[inode]+"]"] = true
 		}
+	}
+	return func(pid int) bool {
 		descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
 		for _, descriptor := range descriptors {
-			if target, _ := os.Readlink(descriptor); target == "socket:["+f[inode]+"]" {
+			if target, _ := os.Readlink(descriptor); sockets[target] {
 				return true
 			}
 		}
+		return false
 	}
-	return false
 }

@@ -11,8 +11,10 @@ import (
 
 func dieWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{} }
 
-// dialed reports whether process pid holds the loopback connection from one port to another.
-func dialed(pid, from, to int) bool {
-	out, _ := exec.Command("lsof", "-nP", "-a", "-iTCP", "-p", fmt.Sprint(pid)).Output()
-	return strings.Contains(string(out), fmt.Sprintf(":%d->127.0.0.1:%d ", from, to))
+// dialedBy returns a test of whether a process holds the loopback connection from one port to another.
+func dialedBy(from, to int) func(pid int) bool {
+	return func(pid int) bool {
+		out, _ := exec.Command("lsof", "-nP", "-a", "-iTCP", "-p", fmt.Sprint(pid)).Output()
+		return strings.Contains(string(out), fmt.Sprintf(":%d->127.0.0.1:%d ", from, to))
+	}
 }

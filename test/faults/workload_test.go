@@ -72,7 +72,11 @@ func (w *workload) use(c *testbed.Cluster) {
 	for _, m := range c.Members {
 		conns = append(conns, m.Conn())
 	}
-	w.conns.Store(&conns)
+	if old := w.conns.Swap(&conns); old != nil {
+		for _, conn := range *old {
+			_ = conn.Close()
+		}
+	}
 }
 
 func (w *workload) anyMember() *grpc.ClientConn {
