@@ -42,7 +42,7 @@ func (n *Node) tightestDisk() (free, reserve int64) {
 		if err != nil || usage.TotalBytes == 0 {
 			continue // Some file systems do not say.
 		}
-		f, r := int64(usage.AvailBytes), int64(datadir.ReserveBytes(usage.TotalBytes))
+		f, r := int64(usage.AvailBytes), datadir.ReserveBytes(usage.TotalBytes)
 		if reserve == 0 || f-r < free-reserve {
 			free, reserve = f, r
 		}
