@@ -8,7 +8,8 @@ package cowtree
 
 import "iter"
 
-// Item is an element that is ordered by a key of type K.
+// Item is an element that is ordered by a key of type K. If that is []byte, the
+// order must be that of bytes.Compare.
 type Item[K any] interface {
 	Key() K
 	// Compare is negative, zero or positive as the item sorts before, at or
@@ -28,21 +29,6 @@ type Tree[K any, T Item[K]] struct {
 // An owner marks the nodes that one tree may change in place. It has a size so
 // that each has its own address.
 type owner struct{ _ byte }
-
-// A node is a leaf, with items, or an inner node, with branches.
-type node[K any, T Item[K]] struct {
-	owner    *owner
-	items    []T
-	branches []branch[K, T]
-}
-
-// A branch always names the current first item below it, so that an inner node
-// never keeps a replaced item alive.
-type branch[K any, T Item[K]] struct {
-	first T
-	size  int
-	child *node[K, T]
-}
 
 // Freeze returns the tree as it is now. Later changes to t do not show in it.
 func (t *Tree[K, T]) Freeze() Tree[K, T] {
@@ -70,19 +56,25 @@ func (t *Tree[K, T]) Get(key K) (item T, ok bool) {
 
 // Rank returns how many items sort before key.
 func (t *Tree[K, T]) Rank(key K) int {
-	n, rank := t.root, 0
+	rank, _ := t.Find(key)
+	return rank
+}
+
+// Find returns the position at which key is, or belongs.
+func (t *Tree[K, T]) Find(key K) (position int, found bool) {
+	n := t.root
 	if n == nil {
-		return 0
+		return 0, false
 	}
 	for n.branches != nil {
 		i := n.route(key)
-		for j := range i {
-			rank += n.branches[j].size
+		for _, b := range n.branches[:i] {
+			position += b.size
 		}
 		n = n.branches[i].child
 	}
-	i, _ := n.find(key)
-	return rank + i
+	i, found := n.find(key)
+	return position + i, found
 }
 
 // Slice yields the items at positions [from, to) in order. The tree must not
@@ -115,7 +107,7 @@ func (t *Tree[K, T]) At(position int) (item T, ok bool) {
 }
 
 func (n *node[K, T]) walk(from, to int, yield func(T) bool) bool {
-	for i := max(from, 0); i < min(to, len(n.items)); i++ {
+	for i := max(from, 0); n.branches == nil && i < min(to, len(n.items)); i++ {
 		if !yield(n.items[i]) {
 			return false
 		}
@@ -128,35 +120,4 @@ func (n *node[K, T]) walk(from, to int, yield func(T) bool) bool {
 		from, to = from-b.size, to-b.size
 	}
 	return true
-}
-
-// find returns where key is, or belongs, in a leaf.
-func (n *node[K, T]) find(key K) (int, bool) {
-	low, high := 0, len(n.items)
-	for low < high {
-		middle := (low + high) / 2
-		switch order := n.items[middle].Compare(key); {
-		case order == 0:
-			return middle, true
-		case order < 0:
-			low = middle + 1
-		default:
-			high = middle
-		}
-	}
-	return low, false
-}
-
-// route returns the branch of an inner node under which key belongs.
-func (n *node[K, T]) route(key K) int {
-	low, high := 1, len(n.branches)
-	for low < high {
-		middle := (low + high) / 2
-		if n.branches[middle].first.Compare(key) <= 0 {
-			low = middle + 1
-		} else {
-			high = middle
-		}
-	}
-	return low - 1
 }

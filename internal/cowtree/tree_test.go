@@ -1,7 +1,8 @@
 package cowtree
 
 import (
-	"cmp"
+	"bytes"
+	"fmt"
 	"maps"
 	"slices"
 	"testing"
@@ -11,11 +12,17 @@ import (
 
 type pair struct{ key, value int }
 
-func (p pair) Key() int            { return p.key }
-func (p pair) Compare(key int) int { return cmp.Compare(p.key, key) }
+// spell keeps the order of numbers, in keys that share prefixes of many lengths,
+// are prefixes of one another, and differ in trailing zeros.
+func spell(n int) []byte {
+	return append(fmt.Appendf(nil, "%d/shared/%d/%d", n/100, n/20%5, n/4%5), make([]byte, n%4)...)
+}
+
+func (p pair) Key() []byte            { return spell(p.key) }
+func (p pair) Compare(key []byte) int { return bytes.Compare(p.Key(), key) }
 
 type modelled struct {
-	tree  Tree[int, pair]
+	tree  Tree[[]byte, pair]
 	model map[int]int
 }
 
@@ -24,14 +31,20 @@ func (m *modelled) check(t *rapid.T) {
 	for _, key := range slices.Sorted(maps.Keys(m.model)) {
 		want = append(want, pair{key, m.model[key]})
 	}
-	if got := slices.Collect(m.tree.From(-1)); !slices.Equal(got, want) || m.tree.Len() != len(want) {
+	if got := slices.Collect(m.tree.From(nil)); !slices.Equal(got, want) || m.tree.Len() != len(want) {
 		t.Fatalf("tree of length %d holds %v, want %v", m.tree.Len(), got, want)
 	}
 	for i := 0; i < len(want); i += 7 {
-		got, _ := m.tree.Get(want[i].key)
+		got, _ := m.tree.Get(want[i].Key())
 		at, _ := m.tree.At(i)
-		if rank := m.tree.Rank(want[i].key); got != want[i] || at != want[i] || rank != i {
+		if rank := m.tree.Rank(want[i].Key()); got != want[i] || at != want[i] || rank != i {
 			t.Fatalf("item %d, %v: Get = %v, At = %v, Rank = %d", i, want[i], got, at, rank)
+		}
+	}
+	for key := 0; key < 1000; key += 13 {
+		wantAt, wantFound := slices.BinarySearchFunc(want, key, func(p pair, key int) int { return p.key - key })
+		if at, found := m.tree.Find(spell(key)); at != wantAt || found != wantFound {
+			t.Fatalf("Find(%d) = %d, %v; want %d, %v", key, at, found, wantAt, wantFound)
 		}
 	}
 	from, to := len(want)/3, len(want)/2
@@ -43,13 +56,13 @@ func (m *modelled) check(t *rapid.T) {
 	}
 }
 
-func checkNode(t *rapid.T, n *node[int, pair]) {
-	if n.width() == 0 || n.width() > maxWidth {
-		t.Fatalf("a node has width %d", n.width())
+func checkNode(t *rapid.T, n *node[[]byte, pair]) {
+	if len(n.items) == 0 || len(n.items) > maxWidth {
+		t.Fatalf("a node has width %d", len(n.items))
 	}
-	for _, b := range n.branches {
-		if checkNode(t, b.child); b != b.child.asBranch() {
-			t.Fatalf("branch is %+v, want %+v", b, b.child.asBranch())
+	for i, b := range n.branches {
+		if checkNode(t, b.child); b != b.child.asBranch() || n.items[i] != b.child.items[0] {
+			t.Fatalf("branch is %+v from %v, want %+v from %v", b, n.items[i], b.child.asBranch(), b.child.items[0])
 		}
 	}
 }
@@ -84,7 +97,7 @@ func (m *modelled) change(t *rapid.T, p pair, remove bool) {
 	var old pair
 	var found bool
 	if remove {
-		old, found = m.tree.Delete(p.key)
+		old, found = m.tree.Delete(p.Key())
 		delete(m.model, p.key)
 	} else {
 		old, found = m.tree.Set(p)

@@ -109,12 +109,11 @@ func (s span) covers(o span) bool {
 
 // within returns the positions [low, high) of the span's keys in a tree.
 func (s span) within(t *tree) (low, high int) {
-	low = t.Rank(s.from)
+	low, found := t.Find(s.from)
 	switch {
+	case s.single && found:
+		return low, low + 1
 	case s.single:
-		if r, ok := t.At(low); ok && r.Compare(s.from) == 0 {
-			return low, low + 1
-		}
 		return low, low
 	case s.to == nil:
 		return low, t.Len()
