@@ -16,17 +16,28 @@ type appendJob struct {
 	truncate uint64
 }
 
-func (n *Node) runAppender() error {
-	for {
+// logQuietTime is how long the log keeps, for new entries, the space that its
+// last truncation or reset freed.
+const logQuietTime = 5 * time.Second
+
+func (n *Node) runAppender() (err error) {
+	quiet := time.NewTimer(logQuietTime)
+	defer quiet.Stop()
+	for lastBase := uint64(0); err == nil; {
 		select {
 		case <-n.appends.filled:
-			if err := n.appends.drain(n.persist); err != nil {
-				return err
+			err = n.appends.drain(n.persist)
+			if base, _ := n.log.Span(); base != lastBase {
+				lastBase = base
+				quiet.Reset(logQuietTime)
 			}
+		case <-quiet.C:
+			err = n.log.Shrink()
 		case <-n.ctx.Done():
 			return nil
 		}
 	}
+	return err
 }
 
 func (n *Node) persist(jobs []appendJob) error {

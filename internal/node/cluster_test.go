@@ -173,7 +173,7 @@ func (m *testMember) losePower(crash vfs.CrashCloneCfg) {
 }
 
 func isLogSync(op errorfs.Op) bool {
-	return (op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData) && strings.HasSuffix(op.Path, ".log")
+	return op.Kind == errorfs.OpFileSyncData && strings.Contains(op.Path, "/log/")
 }
 
 func request(kind wire.Kind, message proto.Message) wire.Command {

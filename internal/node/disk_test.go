@@ -128,7 +128,7 @@ func TestDiskThatFailsDuringRecoveryEndsTheStart(t *testing.T) {
 	m := newCluster(t, 1, nil).members[0]
 	m.losePower(vfs.CrashCloneCfg{})
 	m.inject(func(op errorfs.Op) error {
-		if op.Kind == errorfs.OpCreate && strings.HasSuffix(op.Path, ".sst") {
+		if isLogSync(op) {
 			return syscall.EIO
 		}
 		return nil

@@ -91,7 +91,7 @@ func (n *Node) exportGauges() {
 
 	gauge("tenure_raft_log_entries", "Entries in the raft log.", func() int64 { base, last := n.log.Span(); return int64(last - base) })
 	gauge("tenure_raft_log_bytes", "Size of the raft log's entries.", func() int64 { all, _ := n.log.Bytes(); return all })
-	gauge("tenure_raft_log_disk_bytes", "Space that the raft log takes on disk.", n.journal.DiskBytes)
+	gauge("tenure_raft_log_disk_bytes", "Space that the raft log takes on disk.", n.log.DiskBytes)
 	gauge("tenure_raft_log_tail_bytes", "Entries of the raft log held in memory.", func() int64 { _, tail := n.log.Bytes(); return tail })
 	gauge("tenure_loop_events", "Messages and disk results that wait for the raft loop.", func() int64 { return int64(len(n.events)) })
 	for c := range classes {

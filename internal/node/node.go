@@ -39,7 +39,6 @@ type Node struct {
 	metrics *metrics
 
 	store     *pebblestore.Store
-	journal   *pebblestore.Journal
 	log       *raftlog.Log
 	hub       *watch.Hub
 	transport *peer.Transport

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tenure-db/tenure/internal/datadir"
+	"github.com/tenure-db/tenure/internal/journal"
 	"github.com/tenure-db/tenure/internal/member"
 	"github.com/tenure-db/tenure/internal/pebblestore"
 	"github.com/tenure-db/tenure/internal/peer"
@@ -48,11 +49,8 @@ func (n *Node) openData(ctx context.Context) (_ *replica.Applier, err error) {
 			return nil, err
 		}
 	}
-	if n.journal, err = pebblestore.OpenJournal(dir.LogPath(), options); err != nil {
+	if n.log, err = raftlog.Open(journal.Options{FS: dir.FS(), Dir: dir.LogPath()}, caches.logTail); err != nil {
 		return nil, fmt.Errorf("open the raft log in %s: %w", dir.LogPath(), err)
-	}
-	if n.log, err = raftlog.Open(n.journal, caches.logTail); err != nil {
-		return nil, err
 	}
 	applier, err := replica.Recover(n.log, n.store, state.Options{CacheBytes: caches.values}, n.origin)
 	if err != nil {
@@ -68,8 +66,8 @@ func (n *Node) openData(ctx context.Context) (_ *replica.Applier, err error) {
 }
 
 func (n *Node) closeDisks() (err error) {
-	if n.journal != nil {
-		err = n.journal.Close()
+	if n.log != nil {
+		err = n.log.Close()
 	}
 	if n.store != nil {
 		err = errors.Join(err, n.store.Close())

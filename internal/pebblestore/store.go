@@ -60,7 +60,7 @@ const closedBit = 1 << 63
 
 // Open opens the store in dir, creating it if need be.
 func Open(dir string, o Options) (*Store, error) {
-	s, err := openDB(dir, o, func(*pebble.Options, *health) {})
+	s, err := openDB(dir, o)
 	if err != nil {
 		return nil, fmt.Errorf("opening the state in %s: %w", dir, err)
 	}
@@ -71,7 +71,7 @@ func Open(dir string, o Options) (*Store, error) {
 	return s, nil
 }
 
-func openDB(dir string, o Options, tune func(*pebble.Options, *health)) (*Store, error) {
+func openDB(dir string, o Options) (*Store, error) {
 	if o.FS == nil {
 		o.FS = vfs.Default
 	}
@@ -81,7 +81,6 @@ func openDB(dir string, o Options, tune func(*pebble.Options, *health)) (*Store,
 	o.Logger = o.Logger.With("dir", dir)
 	s := &Store{dir: dir, health: newHealth(o), idle: make(chan struct{}, 1), garbageAdded: make(chan struct{}, 1)}
 	s.options = pebbleOptions(o, s.health)
-	tune(s.options, s.health)
 	err := s.health.guard(func() (err error) {
 		s.db, err = pebble.Open(dir, s.options)
 		return err
@@ -172,9 +171,8 @@ type batch struct {
 	garbageBytes int64
 }
 
-func (b *batch) Set(key, value []byte)       { _ = b.batch.Set(key, value, nil) }
-func (b *batch) Delete(key []byte)           { _ = b.batch.Delete(key, nil) }
-func (b *batch) DeleteRange(from, to []byte) { _ = b.batch.DeleteRange(from, to, nil) }
+func (b *batch) Set(key, value []byte) { _ = b.batch.Set(key, value, nil) }
+func (b *batch) Delete(key []byte)     { _ = b.batch.Delete(key, nil) }
 
 func (b *batch) DeleteSized(key []byte, size int) {
 	_ = b.batch.DeleteSized(key, uint32(size), nil)

@@ -12,29 +12,18 @@ import (
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 
-	"github.com/tenure-db/tenure/internal/store"
+	"github.com/tenure-db/tenure/internal/journal"
 )
 
-// Disk is the part of a store that the log needs.
-type Disk interface {
-	store.Reader
-	NewBatch() store.Batch
-	Flush() error
-}
+// entryOverheadBytes is about what an entry with no data costs in memory.
+const entryOverheadBytes = 128
 
 // HardState is what raft must remember besides its entries.
 type HardState struct{ Term, Vote, Commit uint64 }
 
-// mark is what the log keeps in memory about every entry.
-type mark struct {
-	term uint64
-	// end is a running total of sizes, up to and including this entry.
-	end int64
-}
-
 // Log has one writer and any number of readers.
 type Log struct {
-	disk         Disk
+	disk         *journal.Journal
 	tailMaxBytes int64
 
 	mu   sync.Mutex
@@ -47,28 +36,30 @@ type Log struct {
 }
 
 // Open reads the log on disk. It will keep up to tailBytes of entries in memory.
-func Open(disk Disk, tailBytes int64) (*Log, error) {
-	l := &Log{disk: disk, tailMaxBytes: tailBytes, marks: make([]mark, 1)}
-	err := errors.Join(
-		readNumbers(disk, hardStateKey, &l.hard.Term, &l.hard.Vote, &l.hard.Commit),
-		readNumbers(disk, baseKey, &l.base, &l.marks[0].term),
-	)
-	if err == nil {
-		err = scan(disk, l.base+1, endOfLog, func(r row) { l.mark(r.term, len(r.data)) })
-	}
-	if err == nil && l.hard.Commit > l.last() {
-		err = fmt.Errorf("entry %d was committed, but the log ends at %d", l.hard.Commit, l.last())
-	}
+func Open(o journal.Options, tailBytes int64) (*Log, error) {
+	var r recovery
+	disk, err := journal.Open(o, r.visit)
 	if err != nil {
-		return nil, fmt.Errorf("the raft log is damaged: %w", err)
+		return nil, err
+	}
+	if err := r.check(); err != nil {
+		return nil, errors.Join(err, disk.Close())
+	}
+	l := &Log{disk: disk, tailMaxBytes: tailBytes, hard: r.hard, base: r.base, marks: []mark{{term: r.baseTerm}}}
+	for _, m := range r.marks {
+		l.mark(m)
 	}
 	return l, nil
 }
 
+// Close releases the log's files.
+func (l *Log) Close() error { return l.disk.Close() }
+
 func (l *Log) last() uint64 { return l.base + uint64(len(l.marks)) - 1 }
 
-func (l *Log) mark(term uint64, dataBytes int) {
-	l.marks = append(l.marks, mark{term, l.marks[len(l.marks)-1].end + entryOverheadBytes + int64(dataBytes)})
+func (l *Log) mark(m mark) {
+	m.end = l.marks[len(l.marks)-1].end + entryOverheadBytes + int64(m.length)
+	l.marks = append(l.marks, m)
 }
 
 // bytesAfter is the size of the entries that follow index.
@@ -79,46 +70,37 @@ func (l *Log) bytesAfter(index uint64) int64 {
 // Append saves the hard state and the entries with one sync. An entry replaces
 // any at or after its index, so entries may step back, but not skip ahead.
 func (l *Log) Append(hard HardState, entries []*raftpb.Entry) error {
-	batch, last := l.disk.NewBatch(), l.last()
-	var value []byte
+	last := l.last()
 	for _, e := range entries {
-		index := e.GetIndex()
-		if index <= l.base || index > last+1 {
+		if index := e.GetIndex(); index <= l.base || index > last+1 {
 			return fmt.Errorf("entry %d does not fit a log that spans %d to %d", index, l.base+1, last)
 		}
-		if index < last {
-			batch.DeleteRange(entryKey(index+1), entryKey(last+1))
-		}
-		value = appendEntry(value[:0], e)
-		batch.Set(entryKey(index), value)
-		last = index
+		last = e.GetIndex()
 	}
-	if err := l.sync(batch, hard); err != nil {
+	position, err := l.write(summary{hard, l.base, l.marks[0].term, last}, entries)
+	if err != nil {
 		return err
 	}
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.hard = hard
+	l.hard, position = hard, position+summaryBytes
 	for _, e := range entries {
 		replaced := int(l.last() + 1 - e.GetIndex())
 		l.marks = l.marks[:len(l.marks)-replaced]
-		l.mark(e.GetTerm(), len(e.GetData()))
+		l.mark(newMark(e.GetTerm(), e.GetType(), e.GetData(), position+entryHeaderBytes))
 		l.tail = append(l.tail[:max(0, len(l.tail)-replaced)], e)
+		position += entryHeaderBytes + int64(len(e.GetData()))
 	}
 	l.trimTail()
 	return nil
 }
 
-func (l *Log) sync(batch store.Batch, hard HardState) error {
-	batch.Set(hardStateKey, numbers(hard.Term, hard.Vote, hard.Commit))
-	if err := batch.Commit(); err != nil {
-		return fmt.Errorf("write the raft log: %w", err)
+func (l *Log) write(s summary, entries []*raftpb.Entry) (position int64, err error) {
+	if position, err = l.disk.Append(encodeRecord(s, entries)...); err != nil {
+		return 0, fmt.Errorf("write the raft log: %w", err)
 	}
-	if err := l.disk.Flush(); err != nil {
-		return fmt.Errorf("sync the raft log: %w", err)
-	}
-	return nil
+	return position, nil
 }
 
 func (l *Log) trimTail() {
@@ -138,40 +120,46 @@ func (l *Log) Reset(index, term uint64) error {
 	if hard.Term < term {
 		hard.Term, hard.Vote = term, 0
 	}
-	batch := l.disk.NewBatch()
-	batch.DeleteRange(entryKey(0), entryKey(endOfLog))
-	batch.Set(baseKey, numbers(index, term))
-	if err := l.sync(batch, hard); err != nil {
+	position, err := l.write(summary{hard, index, term, index}, nil)
+	if err != nil {
 		return err
 	}
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	l.hard, l.base, l.marks, l.tail = hard, index, []mark{{term: term}}, nil
-	return nil
+	l.mu.Unlock()
+	return l.disk.Drop(position)
 }
 
 // Truncate drops the entries up to and including index, whose effects must be
-// durable in the state. It need not sync: a crash only brings them back.
+// durable in the state. A crash may bring them back.
 func (l *Log) Truncate(index uint64) error {
-	from := l.base
-	if index <= from || index > l.last() {
+	if index <= l.base || index > l.last() {
 		return nil
 	}
 	// Readers must learn that the entries are gone before they can miss them.
 	l.mu.Lock()
-	l.marks, l.base = slices.Clone(l.marks[index-from:]), index
+	l.marks, l.base = slices.Clone(l.marks[index-l.base:]), index
 	l.trimTail()
 	l.mu.Unlock()
 
-	batch := l.disk.NewBatch()
-	// Ranges from zero overlap, which is what prompts Pebble to merge them away.
-	batch.DeleteRange(entryKey(0), entryKey(index+1))
-	batch.Set(baseKey, numbers(index, l.marks[0].term))
-	if err := batch.Commit(); err != nil {
-		return fmt.Errorf("truncate the raft log: %w", err)
+	needed := l.disk.End()
+	if len(l.marks) > 1 {
+		needed = l.marks[1].position - entryHeaderBytes
 	}
-	return nil
+	if !l.disk.CanDrop(needed) {
+		return nil
+	}
+	if err := l.Append(l.hard, nil); err != nil { // Saves the new base.
+		return err
+	}
+	return l.disk.Drop(needed)
 }
+
+// Shrink gives back the space that truncation keeps for new entries.
+func (l *Log) Shrink() error { return l.disk.DropSpares() }
+
+// DiskBytes returns the space that the log's files take.
+func (l *Log) DiskBytes() int64 { return l.disk.DiskBytes() }
 
 // HardState returns what was last saved.
 func (l *Log) HardState() HardState {
@@ -219,38 +207,41 @@ func (l *Log) Term(index uint64) (uint64, error) {
 // Entries is as in raft.Storage: those in [lo, hi) that fit maxBytes, but at
 // least one.
 func (l *Log) Entries(lo, hi, maxBytes uint64) ([]*raftpb.Entry, error) {
-	entries, hi, err := l.fromTail(lo, hi, maxBytes)
-	if err != nil || entries != nil {
-		return entries, err
+	onDisk, inMemory, err := l.locate(lo, hi, maxBytes)
+	if len(onDisk) == 0 {
+		return inMemory, err
 	}
-	err = scan(l.disk, lo, hi, func(r row) { entries = append(entries, r.entry()) })
-	if err == nil && uint64(len(entries)) == hi-lo {
-		return entries, nil
+	entries := make([]*raftpb.Entry, len(onDisk), len(onDisk)+len(inMemory))
+	for i, m := range onDisk {
+		index := lo + uint64(i)
+		if entries[i], err = m.read(l.disk, index); err == nil {
+			continue
+		}
+		if base, _ := l.Span(); lo <= base {
+			return nil, raft.ErrCompacted
+		}
+		return nil, fmt.Errorf("read raft entry %d: %w", index, err)
 	}
-	if base, _ := l.Span(); lo <= base {
-		return nil, raft.ErrCompacted
-	}
-	if err == nil {
-		err = errors.New("some are missing")
-	}
-	return nil, fmt.Errorf("read raft entries %d to %d: %w", lo, hi-1, err)
+	return append(entries, inMemory...), nil
 }
 
-// fromTail narrows [lo, hi) to maxBytes, and returns it if it is in memory.
-func (l *Log) fromTail(lo, hi, maxBytes uint64) ([]*raftpb.Entry, uint64, error) {
+// locate narrows [lo, hi) to maxBytes, and splits it where the tail begins.
+func (l *Log) locate(lo, hi, maxBytes uint64) (onDisk []mark, inMemory []*raftpb.Entry, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
 	case lo <= l.base:
-		return nil, 0, raft.ErrCompacted
+		return nil, nil, raft.ErrCompacted
 	case hi > l.last()+1 || lo >= hi:
-		return nil, 0, raft.ErrUnavailable
+		return nil, nil, raft.ErrUnavailable
 	}
 	start, marks := l.marks[lo-1-l.base].end, l.marks[lo-l.base:hi-l.base]
 	fit := sort.Search(len(marks), func(i int) bool { return uint64(marks[i].end-start) > maxBytes })
 	hi = lo + uint64(max(fit, 1))
-	if first := l.last() + 1 - uint64(len(l.tail)); lo >= first {
-		return slices.Clone(l.tail[lo-first : hi-first]), hi, nil
+	first := l.last() + 1 - uint64(len(l.tail))
+	if hi <= first {
+		return slices.Clone(marks[:hi-lo]), nil, nil
 	}
-	return nil, hi, nil
+	split := max(lo, first)
+	return slices.Clone(marks[:split-lo]), slices.Clone(l.tail[split-first : hi-first]), nil
 }

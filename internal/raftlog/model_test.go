@@ -1,18 +1,27 @@
 package raftlog
 
 import (
+	"bytes"
 	"errors"
 	"math"
 	"slices"
 	"testing"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
-	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
-	"github.com/tenure-db/tenure/internal/store"
+	"github.com/tenure-db/tenure/internal/journal"
 )
+
+func newDisk() journal.Options {
+	return journal.Options{FS: vfs.NewCrashableMem(), Dir: "/", SegmentBytes: 300}
+}
+
+func sameEntry(a, b *raftpb.Entry) bool {
+	return a.GetIndex() == b.GetIndex() && a.GetTerm() == b.GetTerm() && a.GetType() == b.GetType() && bytes.Equal(a.GetData(), b.GetData())
+}
 
 func TestLogMatchesRaftsOwnStorageThroughCrashes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
@@ -21,7 +30,7 @@ func TestLogMatchesRaftsOwnStorageThroughCrashes(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		disk, model := store.NewMemory(), raft.NewMemoryStorage()
+		disk, model := newDisk(), raft.NewMemoryStorage()
 		tailBytes := rapid.SampledFrom([]int64{0, 500, 1 << 20}).Draw(t, "tail")
 		log, err := Open(disk, tailBytes)
 		must(err)
@@ -35,7 +44,8 @@ func TestLogMatchesRaftsOwnStorageThroughCrashes(t *testing.T) {
 				var entries []*raftpb.Entry
 				for i, from := uint64(0), within(base+1, last+1); i < within(1, 6); i++ {
 					entries = append(entries, &raftpb.Entry{
-						Index: new(from + i), Term: new(hard.Term), Type: raftpb.EntryNormal.Enum(), Data: make([]byte, within(1, 99)),
+						Index: new(from + i), Term: new(hard.Term), Type: raftpb.EntryNormal.Enum(),
+						Data: bytes.Repeat([]byte{byte(hard.Term + i)}, int(within(0, 99))),
 					})
 				}
 				must(log.Append(hard, entries), model.Append(entries))
@@ -43,17 +53,18 @@ func TestLogMatchesRaftsOwnStorageThroughCrashes(t *testing.T) {
 			"truncate": func(t *rapid.T) {
 				if base, last := log.Span(); base < last {
 					index := within(base+1, last)
-					must(log.Truncate(index), model.Compact(index), disk.Flush())
+					must(log.Truncate(index), model.Compact(index), log.Append(hard, nil))
 				}
 			},
 			"reset": func(t *rapid.T) {
-				_, last := log.Span()
-				hard.Commit = last + within(1, 5)
+				base, last := log.Span()
+				hard.Commit = within(base+1, last+5)
+				model = raft.NewMemoryStorage()
 				must(log.Reset(hard.Commit, hard.Term),
 					model.ApplySnapshot(&raftpb.Snapshot{Metadata: &raftpb.SnapshotMetadata{Index: new(hard.Commit), Term: new(hard.Term)}}))
 			},
 			"crash": func(t *rapid.T) {
-				disk.Crash()
+				disk.FS = disk.FS.(*vfs.MemFS).CrashClone(vfs.CrashCloneCfg{})
 				log, err = Open(disk, tailBytes)
 				must(err)
 			},
@@ -74,7 +85,7 @@ func TestLogMatchesRaftsOwnStorageThroughCrashes(t *testing.T) {
 				if index <= last {
 					got, err := log.Entries(index, last+1, math.MaxUint64)
 					want, wantErr := model.Entries(index, last+1, math.MaxUint64)
-					if !errors.Is(err, wantErr) || !slices.EqualFunc(got, want, func(a, b *raftpb.Entry) bool { return proto.Equal(a, b) }) {
+					if !errors.Is(err, wantErr) || !slices.EqualFunc(got, want, sameEntry) {
 						t.Fatalf("entries from %d: %v, %v; want %v, %v", index, got, err, want, wantErr)
 					}
 					if one, _ := log.Entries(index, last+1, 0); err == nil && len(one) != 1 {
@@ -86,18 +97,50 @@ func TestLogMatchesRaftsOwnStorageThroughCrashes(t *testing.T) {
 	})
 }
 
-func TestLogWithAGapIsRefused(t *testing.T) {
-	disk := store.NewMemory()
-	log, _ := Open(disk, 0)
-	if err := log.Append(HardState{Term: 1}, []*raftpb.Entry{{Index: new(uint64(1))}, {Index: new(uint64(2))}, {Index: new(uint64(3))}}); err != nil {
+// filled returns a log with each of three entries in a file of its own.
+func filled(t *testing.T) (*Log, journal.Options, []string) {
+	disk := newDisk()
+	log, err := Open(disk, 0)
+	for index := uint64(1); index <= 3 && err == nil; index++ {
+		err = log.Append(HardState{Term: 1}, []*raftpb.Entry{{Index: new(index), Data: make([]byte, 300)}})
+	}
+	names, _ := disk.FS.List("/")
+	if err != nil || len(names) != 3 {
+		t.Fatalf("%v, with files %v", err, names)
+	}
+	slices.Sort(names)
+	return log, disk, names
+}
+
+func TestLogWithoutItsOldestFileIsRefused(t *testing.T) {
+	_, disk, names := filled(t)
+	_ = disk.FS.Remove(names[0])
+	if _, err := Open(disk, 0); !errors.Is(err, journal.ErrDamaged) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestEntryDamagedSinceOpenIsNeverReturned(t *testing.T) {
+	log, disk, names := filled(t)
+	file, _ := disk.FS.OpenReadWrite(names[0], vfs.WriteCategoryUnspecified)
+	_, _ = file.WriteAt([]byte{1}, 200)
+	if _, err := log.Entries(1, 2, 0); !errors.Is(err, journal.ErrDamaged) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestTruncationFreesFilesAndSurvivesACrash(t *testing.T) {
+	log, disk, _ := filled(t)
+	before := log.DiskBytes()
+	if err := errors.Join(log.Truncate(2), log.Shrink()); err != nil || log.DiskBytes() > before/2 {
+		t.Fatalf("%v, with %d of %d bytes left", err, log.DiskBytes(), before)
+	}
+	disk.FS = disk.FS.(*vfs.MemFS).CrashClone(vfs.CrashCloneCfg{})
+	log, err := Open(disk, 0)
+	if err != nil {
 		t.Fatal(err)
 	}
-	batch := disk.NewBatch()
-	batch.Delete(entryKey(2))
-	if err := batch.Commit(); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := Open(disk, 0); err == nil {
-		t.Error("the log opened")
+	if base, last := log.Span(); base != 2 || last != 3 {
+		t.Errorf("the log spans (%d, %d]", base, last)
 	}
 }

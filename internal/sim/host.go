@@ -6,6 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tenure-db/tenure/internal/journal"
 	"github.com/tenure-db/tenure/internal/member"
 	"github.com/tenure-db/tenure/internal/raftlog"
 	"github.com/tenure-db/tenure/internal/replica"
@@ -17,7 +20,8 @@ import (
 // host is a member's machine: what outlasts its process.
 type host struct {
 	id           uint64
-	state, disk  *store.Memory
+	state        *store.Memory
+	disk         vfs.FS   // Under the raft log, which syncs all that it writes.
 	process      *process // Nil while down.
 	retired      bool
 	logStalled   time.Duration // The disks do nothing until these times.
@@ -29,7 +33,7 @@ func describe(id uint64) member.Member {
 }
 
 func (w *world) newHost() *host {
-	h := &host{id: uint64(len(w.hosts) + 1), state: store.NewMemory(), disk: store.NewMemory()}
+	h := &host{id: uint64(len(w.hosts) + 1), state: store.NewMemory(), disk: vfs.NewMem()}
 	w.hosts = append(w.hosts, h)
 	return h
 }
@@ -78,7 +82,7 @@ func (w *world) start(h *host) {
 		return
 	}
 	w.log("start %d", h.id)
-	log, err := raftlog.Open(h.disk, w.cacheBytes)
+	log, err := raftlog.Open(journal.Options{FS: h.disk, Dir: "/", SegmentBytes: 4 << 10}, w.cacheBytes)
 	if !w.check(err) {
 		return
 	}
@@ -120,7 +124,6 @@ func (w *world) crash(h *host, silently bool) {
 	}
 	h.process = nil
 	h.state.Crash()
-	h.disk.Crash()
 	for _, req := range slices.Clone(p.calls) {
 		p.answer(req, state.Result{Err: errCrashed})
 	}

@@ -3,7 +3,6 @@ package store
 import (
 	"bytes"
 	"errors"
-	"slices"
 	"sync"
 
 	"github.com/tenure-db/tenure/internal/cowtree"
@@ -132,15 +131,6 @@ func (b *memoryBatch) Delete(key []byte) {
 }
 
 func (b *memoryBatch) DeleteSized(key []byte, _ int) { b.Delete(key) }
-
-func (b *memoryBatch) DeleteRange(from, to []byte) {
-	from, to = bytes.Clone(from), bytes.Clone(to)
-	b.writes = append(b.writes, func(t *cowtree.Tree[[]byte, row]) {
-		for _, r := range slices.Collect(t.Slice(t.Rank(from), t.Rank(to))) {
-			t.Delete(r.key)
-		}
-	})
-}
 
 func (b *memoryBatch) Commit() error {
 	b.store.mu.Lock()

@@ -42,7 +42,6 @@ type Batch interface {
 	// DeleteSized is Delete for a row whose value has about size bytes. The
 	// hint tells the store when space is worth reclaiming.
 	DeleteSized(key []byte, size int)
-	DeleteRange(from, to []byte)
 	// Commit applies the writes together. The batch cannot be used again.
 	Commit() error
 }

@@ -28,7 +28,7 @@ var layers = [][]string{
 	{"state", "peer"},
 	{"mvcc", "lease", "auth", "member", "raftlog", "pebblestore", "datadir"},
 	{"store/storetest", "logging", "tlsconf", "tracing"},
-	{"store", "wire", "config", "lockpb", "probe", "localcluster", "testbed"},
+	{"store", "journal", "wire", "config", "lockpb", "probe", "localcluster", "testbed"},
 	{"cowtree", "history", "lockpb/gen", "version"},
 }
 
