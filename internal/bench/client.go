@@ -56,12 +56,13 @@ func (c scanCodec) Unmarshal(data mem.BufferSlice, v any) error {
 
 // Numbers of the fields that scanners look at.
 const (
-	fieldHeader   = 1  // of any response
-	fieldRevision = 3  // of a header
-	fieldKVs      = 2  // of a range response
-	fieldEvents   = 11 // of a watch response
-	fieldKV       = 2  // of an event
-	fieldValue    = 5  // of a key-value pair
+	fieldHeader    = 1  // of any response
+	fieldRevision  = 3  // of a header
+	fieldSucceeded = 2  // of a transaction's response
+	fieldKVs       = 2  // of a range response
+	fieldEvents    = 11 // of a watch response
+	fieldKV        = 2  // of an event
+	fieldValue     = 5  // of a key-value pair
 )
 
 // eachField visits the encoded value of each field with the given number: the

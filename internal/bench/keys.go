@@ -28,12 +28,24 @@ func key(i int) []byte {
 }
 
 // noise returns a value that does not compress, of a multiple of eight bytes.
-func noise(size int) []byte {
-	value := make([]byte, size)
-	for at := 0; at < size; at += 8 {
-		binary.LittleEndian.PutUint64(value[at:], rand.Uint64())
+func noise(size int) []byte { return refill(make([]byte, size)) }
+
+func refill(value []byte) []byte {
+	var source rand.PCG
+	source.Seed(rand.Uint64(), 0)
+	for at := 0; at < len(value); at += 8 {
+		binary.LittleEndian.PutUint64(value[at:], source.Uint64())
 	}
 	return value
+}
+
+// perClient makes something for each client to use over and over.
+func perClient[T any](build func() T) []T {
+	all := make([]T, manyClients)
+	for i := range all {
+		all[i] = build()
+	}
+	return all
 }
 
 func putOp(put *pb.PutRequest) *pb.RequestOp {
@@ -75,9 +87,11 @@ func (r *run) preload(ctx context.Context, n, valueBytes int) ([]int64, error) {
 
 // overwrite puts a new value under one of the first n keys.
 func (r *run) overwrite(n, valueBytes int) operation {
+	requests := perClient(func() *pb.PutRequest { return &pb.PutRequest{Value: make([]byte, valueBytes)} })
 	return func(ctx context.Context, client int) error {
-		_, err := pb.NewKVClient(r.conn(client)).Put(ctx, &pb.PutRequest{Key: key(rand.IntN(n)), Value: noise(valueBytes)})
-		return err
+		put := requests[client]
+		put.Key, put.Value = key(rand.IntN(n)), refill(put.Value)
+		return r.conn(client).Invoke(ctx, pb.KV_Put_FullMethodName, put, scanner(func([]byte) {}))
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 const (
@@ -74,25 +75,41 @@ func (r *run) compareAndSwap(ctx context.Context) ([]figure, error) {
 	for i := range modified {
 		modified[i] = loadedAt[i/txnPuts]
 	}
+	swaps := perClient(newSwap)
 	l := newLoad(ctx)
 	l.repeat(manyClients, func(ctx context.Context, client int) error {
 		i := rand.IntN(len(modified)/manyClients)*manyClients + client
-		name := key(i)
-		resp, err := pb.NewKVClient(r.conn(client)).Txn(ctx, &pb.TxnRequest{
-			Compare: []*pb.Compare{{Key: name, Target: pb.Compare_MOD, TargetUnion: &pb.Compare_ModRevision{ModRevision: modified[i]}}},
-			Success: []*pb.RequestOp{putOp(&pb.PutRequest{Key: name, Value: noise(2048)})},
-			Failure: []*pb.RequestOp{{Request: &pb.RequestOp_RequestRange{RequestRange: &pb.RangeRequest{Key: name}}}},
-		})
+		var revision uint64
+		err := r.conn(client).Invoke(ctx, pb.KV_Txn_FullMethodName, swaps[client](key(i), modified[i]), scanner(func(message []byte) {
+			if field(message, fieldSucceeded) != nil {
+				revision, _ = protowire.ConsumeVarint(field(message, fieldHeader, fieldRevision))
+			}
+		}))
 		if err != nil {
 			return err
 		}
-		if !resp.Succeeded {
+		if revision == 0 {
 			return errors.New("a comparison failed")
 		}
-		modified[i] = resp.Header.GetRevision()
+		modified[i] = int64(revision)
 		return nil
 	})
 	return r.throughput(ctx, l)
+}
+
+// newSwap returns a function that fills in one transaction anew at each call.
+func newSwap() func(name []byte, modified int64) *pb.TxnRequest {
+	expected, put, read := &pb.Compare_ModRevision{}, &pb.PutRequest{Value: make([]byte, 2048)}, &pb.RangeRequest{}
+	txn := &pb.TxnRequest{
+		Compare: []*pb.Compare{{Target: pb.Compare_MOD, TargetUnion: expected}},
+		Success: []*pb.RequestOp{putOp(put)},
+		Failure: []*pb.RequestOp{{Request: &pb.RequestOp_RequestRange{RequestRange: read}}},
+	}
+	return func(name []byte, modified int64) *pb.TxnRequest {
+		txn.Compare[0].Key, put.Key, read.Key, expected.ModRevision = name, name, name, modified
+		refill(put.Value)
+		return txn
+	}
 }
 
 // listPage reads each client's next page. Clients start evenly spread over the

@@ -27,7 +27,7 @@ type tally struct {
 	failures  atomic.Int64
 	lastError atomic.Pointer[error]
 	// Set when the window closes.
-	elapsed, serverCPU time.Duration
+	elapsed, serverCPU, ownCPU time.Duration
 }
 
 func newLoad(ctx context.Context) *load {
@@ -54,8 +54,11 @@ func (l *load) fail(err error) {
 func (l *load) loop(clients int, op operation) {
 	for client := range clients {
 		l.wg.Go(func() {
-			for l.ctx.Err() == nil {
-				if err := op(l.ctx, client); err != nil {
+			// Each call registers with its context, so a shared one would be a shared lock.
+			ctx, cancel := context.WithCancel(l.ctx)
+			defer cancel()
+			for ctx.Err() == nil {
+				if err := op(ctx, client); err != nil {
 					l.fail(err)
 				}
 			}
@@ -94,11 +97,11 @@ func (l *load) timed(ctx context.Context, client int, op operation, from time.Ti
 func (r *run) window(l *load, during func() error) (*tally, error) {
 	t := &tally{}
 	cpuBefore, errBefore := r.cpu()
-	began := time.Now()
+	began, ownBefore := time.Now(), ownCPU()
 	l.tally.Store(t)
 	err := during()
 	l.tally.Store(&tally{})
-	t.elapsed = time.Since(began)
+	t.elapsed, t.ownCPU = time.Since(began), ownCPU()-ownBefore
 	cpuAfter, errAfter := r.cpu()
 	t.serverCPU = cpuAfter - cpuBefore
 	if err == nil && t.latency.count() == 0 {
@@ -134,6 +137,7 @@ func (r *run) throughput(ctx context.Context, l *load) ([]figure, error) {
 		{figureP50, millis(t.latency.quantile(0.5))},
 		{figureP99, millis(t.latency.quantile(0.99))},
 		{figureCPU, t.cpuMicrosPerOperation()},
+		{"generator CPU, µs/op", t.ownCPU.Seconds() * 1e6 / float64(t.latency.count())},
 		{figureFailures, float64(t.failures.Load())},
 	}, errors.Join(err, profiles.Wait())
 }

@@ -30,6 +30,13 @@ func (r *run) cpu() (total time.Duration, err error) {
 	return total, nil
 }
 
+// ownCPU returns the processor time that the load generator has used.
+func ownCPU() time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used) // Every process has this clock.
+	return time.Duration(used.Nano())
+}
+
 // memory returns the largest resident size among the members, now and at its peak.
 func (r *run) memory() (now, peak uint64, err error) {
 	for _, m := range r.cluster.Members {
