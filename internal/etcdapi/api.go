@@ -163,9 +163,15 @@ func (a *API) header(revision int64) *pb.ResponseHeader {
 
 // propose replicates a request on behalf of the caller in ctx.
 func (a *API) propose(ctx context.Context, kind wire.Kind, request proto.Message) (state.Result, error) {
-	body, err := proto.Marshal(request)
-	if err != nil {
-		return state.Result{}, err
+	return a.proposeEncoded(ctx, kind, request, nil)
+}
+
+// proposeEncoded is propose for a request whose encoding may be at hand.
+func (a *API) proposeEncoded(ctx context.Context, kind wire.Kind, request proto.Message, body []byte) (_ state.Result, err error) {
+	if body == nil {
+		if body, err = proto.Marshal(request); err != nil {
+			return state.Result{}, err
+		}
 	}
 	if len(body) > a.opts.MaxRequestBytes {
 		return state.Result{}, rpctypes.ErrGRPCRequestTooLarge

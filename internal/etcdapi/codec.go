@@ -5,6 +5,8 @@ import (
 
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/tenure-db/tenure/internal/wire"
 )
 
 // codec is protobuf, except that a *message goes out as it stands. It also
@@ -32,15 +34,28 @@ func (c codec) Marshal(v any) (mem.BufferSlice, error) {
 	return out, nil
 }
 
+// received is a request to decode, with room for the bytes that it came in.
+type received struct {
+	request proto.Message
+	// encoded is set if it is fit for the log. Unknown fields must not go there,
+	// where a later release might give them a meaning that this one did not apply.
+	encoded []byte
+}
+
 func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
-	m, ok := v.(proto.Message)
-	if !ok {
-		return fmt.Errorf("cannot decode %T", v)
-	}
 	c.metrics.receivedBytes.Add(float64(data.Len()))
-	buf := data.MaterializeToBuffer(mem.DefaultBufferPool())
-	defer buf.Free()
-	// Unknown fields must not reach the log, where a later release might give
-	// them a meaning that this one did not apply.
-	return proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(buf.ReadOnlyData(), m)
+	switch v := v.(type) {
+	case *received:
+		encoded := data.Materialize()
+		plain, err := wire.UnmarshalRequest(encoded, v.request)
+		if plain {
+			v.encoded = encoded
+		}
+		return err
+	case proto.Message:
+		buf := data.MaterializeToBuffer(mem.DefaultBufferPool())
+		defer buf.Free()
+		return proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(buf.ReadOnlyData(), v)
+	}
+	return fmt.Errorf("cannot decode %T", v)
 }

@@ -41,36 +41,45 @@ func kvServiceDesc() *grpc.ServiceDesc {
 	return &desc
 }
 
-func kvMethod[Request any](name string, serve func(kvService, context.Context, *Request) (any, error)) grpc.MethodDesc {
+// kvMethod describes a unary method. serve also gets the request's encoding, if
+// that can go into the log as it is.
+func kvMethod[R any, P interface {
+	*R
+	proto.Message
+}](name string, serve func(s kvService, ctx context.Context, request P, encoded []byte) (any, error)) grpc.MethodDesc {
 	info := &grpc.UnaryServerInfo{FullMethod: "/" + pb.KV_ServiceDesc.ServiceName + "/" + name}
 	return grpc.MethodDesc{
 		MethodName: name,
 		Handler: func(service any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
-			r := new(Request)
-			if err := decode(r); err != nil {
+			in := &received{request: P(new(R))}
+			if err := decode(in); err != nil {
 				return nil, err
 			}
-			return intercept(ctx, r, info, func(ctx context.Context, r any) (any, error) {
-				return serve(service.(kvService), ctx, r.(*Request))
+			return intercept(ctx, in.request, info, func(ctx context.Context, r any) (any, error) {
+				return serve(service.(kvService), ctx, r.(P), in.encoded)
 			})
 		},
 	}
 }
 
-func (s kvService) put(ctx context.Context, r *pb.PutRequest) (any, error) {
+func (s kvService) put(ctx context.Context, r *pb.PutRequest, encoded []byte) (any, error) {
 	if err := validatePut(r); err != nil {
 		return nil, err
 	}
-	result, err := s.propose(ctx, wire.Put, r)
+	result, err := s.proposeEncoded(ctx, wire.Put, r, encoded)
 	if err != nil {
 		return nil, err
 	}
 	response := result.Response.(*pb.PutResponse)
+	if response.PrevKv == nil {
+		var header [envelopeBytes]byte
+		return newMessage(0).finish(appendHeader(header[:0], s.node.Status(), result.Revision), nil), nil
+	}
 	response.Header = s.header(result.Revision)
 	return response, nil
 }
 
-func (s kvService) deleteRange(ctx context.Context, r *pb.DeleteRangeRequest) (any, error) {
+func (s kvService) deleteRange(ctx context.Context, r *pb.DeleteRangeRequest, _ []byte) (any, error) {
 	return s.delete(ctx, r)
 }
 
@@ -87,12 +96,12 @@ func (a *API) delete(ctx context.Context, r *pb.DeleteRangeRequest) (*pb.DeleteR
 	return response, nil
 }
 
-func (s kvService) txn(ctx context.Context, r *pb.TxnRequest) (any, error) {
+func (s kvService) txn(ctx context.Context, r *pb.TxnRequest, encoded []byte) (any, error) {
 	if err := validateTxn(r, s.opts.MaxTxnOps); err != nil {
 		return nil, err
 	}
 	if !mvcc.ReadOnly(r) {
-		return s.writeTxn(ctx, r)
+		return s.writeTxn(ctx, r, encoded)
 	}
 	// As in etcd, a transaction is serializable if all its operations are, even
 	// when it has none.
@@ -119,16 +128,16 @@ func (s kvService) txn(ctx context.Context, r *pb.TxnRequest) (any, error) {
 
 // writeTxn replicates a transaction. Once applied it cannot be refused, so one
 // that also reads a lot first borrows what this member's view suggests.
-func (s kvService) writeTxn(ctx context.Context, r *pb.TxnRequest) (any, error) {
+func (s kvService) writeTxn(ctx context.Context, r *pb.TxnRequest, encoded []byte) (any, error) {
 	size := txnRangeBytes(s.node.View().KV, r)
 	if size <= freeBytes {
-		return s.commit(ctx, r)
+		return s.commitEncoded(ctx, r, encoded)
 	}
 	l, err := s.readBytes.borrow(ctx, size, s.node.RequestTimeout())
 	if err != nil {
 		return nil, err
 	}
-	response, err := s.commit(ctx, r)
+	response, err := s.commitEncoded(ctx, r, encoded)
 	if err != nil {
 		l.repay()
 		return nil, err
@@ -149,7 +158,11 @@ func encodeTxn(response *pb.TxnResponse) (*message, error) {
 
 // commit replicates a valid transaction.
 func (a *API) commit(ctx context.Context, r *pb.TxnRequest) (*pb.TxnResponse, error) {
-	result, err := a.propose(ctx, wire.Txn, r)
+	return a.commitEncoded(ctx, r, nil)
+}
+
+func (a *API) commitEncoded(ctx context.Context, r *pb.TxnRequest, encoded []byte) (*pb.TxnResponse, error) {
+	result, err := a.proposeEncoded(ctx, wire.Txn, r, encoded)
 	if err != nil {
 		return nil, err
 	}
@@ -158,7 +171,7 @@ func (a *API) commit(ctx context.Context, r *pb.TxnRequest) (*pb.TxnResponse, er
 	return response, nil
 }
 
-func (s kvService) compact(ctx context.Context, r *pb.CompactionRequest) (any, error) {
+func (s kvService) compact(ctx context.Context, r *pb.CompactionRequest, _ []byte) (any, error) {
 	if _, err := s.propose(ctx, wire.Compact, r); err != nil {
 		return nil, err
 	}

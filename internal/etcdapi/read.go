@@ -111,7 +111,7 @@ func (a *API) viewAfter(ctx context.Context, stale *state.View) (*state.View, er
 	return a.awaitView(ctx, func(v *state.View) bool { return v != stale })
 }
 
-func (s kvService) read(ctx context.Context, r *pb.RangeRequest) (any, error) {
+func (s kvService) read(ctx context.Context, r *pb.RangeRequest, _ []byte) (any, error) {
 	if err := validateRange(r); err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"runtime"
 	"slices"
 	"time"
 
@@ -60,6 +61,9 @@ func (l *loop) run() error {
 		case <-l.ctx.Done():
 			return nil
 		}
+		// The scheduler runs a goroutine straight after the one that woke it. The
+		// others that are ready have more for this turn, so they go first.
+		runtime.Gosched()
 		for range len(l.events) {
 			(<-l.events)(l.replica)
 		}

@@ -2,6 +2,7 @@ package pebblestore
 
 import (
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/sstable"
 
 	"github.com/tenure-db/tenure/internal/store"
 )
@@ -19,7 +20,7 @@ const (
 func pebbleOptions(o Options, h *health) *pebble.Options {
 	cacheBytes := max(o.CacheBytes, minCacheBytes)
 	options := &pebble.Options{
-		FS:                 o.FS,
+		FS:                 tableFS{o.FS},
 		FormatMajorVersion: formatVersion,
 		DisableWAL:         true,
 		// Pebble takes its write buffers out of the cache's size.
@@ -36,6 +37,8 @@ func pebbleOptions(o Options, h *health) *pebble.Options {
 	options.Levels[0].BlockSize = 8 << 10
 	options.TargetFileSizes[0] = 8 << 20
 	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionFastest })
+	// What a flush writes is soon merged, and compressed then.
+	options.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.NoCompression }
 	options.Experimental.SpanPolicyFunc = separateEvents
 	// Without a log, an ingested table that waited among the write buffers would
 	// not be durable when Install returns.
@@ -46,8 +49,8 @@ func pebbleOptions(o Options, h *health) *pebble.Options {
 }
 
 // separateEvents gives event rows files of their own. They hold nearly all the
-// bytes and arrive in order, so such files overlap nothing and move down the
-// levels without being rewritten.
+// bytes and arrive in order, so after their first merge such files overlap
+// nothing, and move down the levels without being rewritten.
 func separateEvents(start []byte) (policy pebble.SpanPolicy, end []byte, err error) {
 	switch {
 	case len(start) == 0 || start[0] < store.EventRows:

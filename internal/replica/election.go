@@ -18,7 +18,7 @@ func (r *Replica) reachable(id uint64) bool { return r.peers[id] != nil }
 // Connected reports a new link to a member. Whatever was sent on the previous
 // one may have been lost.
 func (r *Replica) Connected(id uint64) {
-	r.peers[id] = &peer{}
+	r.peers[id], r.lastAck = &peer{}, ack{}
 	switch r.status.Leader {
 	case id:
 		r.resend(isRenewal)

@@ -1,6 +1,8 @@
 package replica
 
 import (
+	"time"
+
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 
@@ -10,9 +12,11 @@ import (
 const (
 	maxEntryBytes    = 1 << 20
 	maxEntryCommands = 1024
-	// maxUncommitted is the depth of the pipeline. Commands that find it full
-	// wait and share the next entry, which is all the batching there is.
-	maxUncommitted = 2
+	// Commands that arrive while an entry is uncommitted share the next, since
+	// an entry costs far more than a command. They wait no longer than maxLinger,
+	// which keeps up to maxUncommitted entries on their way to distant members.
+	maxLinger      = 10 * time.Millisecond
+	maxUncommitted = 16
 	// maxUnappliedBytes keeps the log from running far ahead of the state, where
 	// renewals and expiry would queue behind it.
 	maxUnappliedBytes = 4 << 20
@@ -39,6 +43,7 @@ type office struct {
 	lastBatch                     map[uint64]uint64 // By origin.
 
 	lastIndex, reconfigIndex uint64
+	lastProposed             time.Duration
 	inflight                 []proposal
 	inflightBytes            int
 	successor                uint64 // Asked to take over at the next turn.
@@ -133,16 +138,34 @@ func (r *Replica) proposeQueued() {
 			r.propose([]wire.Command{change})
 		}
 	}
-	for o.lastIndex < r.status.Commit+maxUncommitted {
-		room := o.inflightBytes < maxUnappliedBytes
-		if len(o.renewals) == 0 && (len(o.commands) == 0 || !room) {
-			break
-		}
-		r.propose(o.nextBatch(room))
+	for r.now >= r.batchWake() {
+		r.propose(o.nextBatch(o.hasRoom()))
 	}
 	if r.now >= r.clockWake() {
 		r.propose(o.nextBatch(false))
 	}
+}
+
+func (o *office) hasRoom() bool { return o.inflightBytes < maxUnappliedBytes }
+
+// batchWake returns when the queued commands are to be proposed, unless an input
+// comes first.
+func (r *Replica) batchWake() time.Duration {
+	o := r.office
+	if o == nil || !o.open || r.status.HandingOver || o.lastIndex >= r.status.Commit+maxUncommitted {
+		return never
+	}
+	waiting := len(o.renewals)
+	if o.hasRoom() {
+		waiting += len(o.commands)
+	}
+	switch {
+	case waiting == 0:
+		return never
+	case o.lastIndex <= r.status.Commit, waiting >= maxEntryCommands, o.queuedBytes >= maxEntryBytes:
+		return r.now
+	}
+	return o.lastProposed + maxLinger
 }
 
 // nextBatch takes one entry's worth from the queues.
@@ -188,7 +211,7 @@ func (r *Replica) propose(commands []wire.Command) {
 		r.cfg.Logger.Warn("raft dropped a proposal", "commands", len(commands), "error", err)
 		return
 	}
-	o.lastIndex++
+	o.lastIndex, o.lastProposed = o.lastIndex+1, r.now
 	if reconfigures {
 		o.reconfigIndex = o.lastIndex
 	}

@@ -106,6 +106,7 @@ type Replica struct {
 	reads      reads
 	office     *office // Nil unless this member leads.
 	peers      map[uint64]*peer
+	lastAck    ack
 	hurry      hurry
 	appends    backlog
 	applies    backlog
@@ -173,6 +174,7 @@ func (r *Replica) Receive(from uint64, m wire.Message) error {
 		return nil
 	}
 	if m.Raft.GetType() == raftpb.MsgHeartbeat && m.Raft.GetTerm() >= r.raft.BasicStatus().GetTerm() {
+		r.lastAck = ack{}
 		if _, last := r.log.Span(); m.Raft.GetCommit() > last {
 			return fmt.Errorf("%w: it ends at %d, and the leader knows of %d", ErrLogLost, last, m.Raft.GetCommit())
 		}
@@ -236,7 +238,7 @@ func (r *Replica) Turn(now time.Duration) *Work {
 	}
 	r.releaseReads()
 
-	r.work.Wake = min(r.nextTick, r.hurry.wake(), r.clockWake())
+	r.work.Wake = min(r.nextTick, r.hurry.wake(), r.clockWake(), r.batchWake())
 	r.work, r.spare = r.spare.emptied(), r.work
 	return &r.spare
 }

@@ -73,10 +73,25 @@ func (r *Replica) deliver(responses []*raftpb.Message) {
 	for _, m := range responses {
 		if m.GetTo() == r.cfg.ID {
 			r.step(m)
-		} else {
+		} else if !r.repeatsAck(m) {
 			r.send(m.GetTo(), wire.Message{Raft: m})
 		}
 	}
+}
+
+// ack is a follower's word that its log matches the leader's up to index.
+type ack struct{ term, index uint64 }
+
+// repeatsAck picks out raft's answer to a new commit index, which tells the
+// leader nothing. If the first ack was lost, the leader asks again after a
+// heartbeat, and each heartbeat clears lastAck.
+func (r *Replica) repeatsAck(m *raftpb.Message) bool {
+	if m.GetType() != raftpb.MsgAppResp || m.GetReject() {
+		return false
+	}
+	before := r.lastAck
+	r.lastAck = ack{m.GetTerm(), m.GetIndex()}
+	return r.lastAck == before
 }
 
 // Persist makes the appends durable, with one sync unless a snapshot is among

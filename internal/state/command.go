@@ -53,7 +53,7 @@ func decoded[R any, P interface {
 	proto.Message
 }](m *Machine, c call, run func(*Machine, call, P) (proto.Message, error)) (proto.Message, error) {
 	request := P(new(R))
-	if (proto.UnmarshalOptions{Merge: true, DiscardUnknown: true}).Unmarshal(c.Body, request) != nil {
+	if _, err := wire.UnmarshalRequest(c.Body, request); err != nil {
 		return nil, errMalformed
 	}
 	return run(m, c, request)

@@ -55,7 +55,7 @@ func (h *Hub) View() *state.View { return h.history.Load().view }
 // Publish announces a view and the events, in order, that led to it from the
 // last one. Call it before anyone else can learn of the view, or a watch "from
 // now" could repeat a write that its client has seen. It never waits for a
-// watcher, and keeps the events' bytes but not the slice.
+// watcher, and keeps events, which must not change.
 func (h *Hub) Publish(view *state.View, events []mvcc.Event) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -57,15 +57,17 @@ func (w *watcher) wants(e *mvcc.Event) bool {
 // read appends the watcher's next events to out, in whole revisions, stopping
 // once they reach maxBytes. It returns the first revision that it left unread.
 func (w *watcher) read(h *history, maxBytes int, out []mvcc.Event) (_ []mvcc.Event, next int64, err error) {
-	var events []mvcc.Event
+	var batches [][]mvcc.Event
 	if w.next >= h.ringFrom {
-		events, next = h.since(w.next), w.until+1
-	} else if events, next, err = h.view.KV.Events(w.next, maxBytes, w.group.contains); err != nil {
-		return out, 0, err
+		batches, next = h.since(w.next), w.until+1
+	} else {
+		batches = make([][]mvcc.Event, 1)
+		if batches[0], next, err = h.view.KV.Events(w.next, maxBytes, w.group.contains); err != nil {
+			return out, 0, err
+		}
 	}
 	bytes := 0
-	for i := range events {
-		e := &events[i]
+	for e := range eachEvent(batches, w.next) {
 		if e.Revision > w.until {
 			break
 		}
