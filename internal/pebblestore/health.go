@@ -79,7 +79,7 @@ func (h *health) callUntil(giveUp <-chan struct{}, call func() error) error {
 	}
 }
 
-// backgroundError judges a failed flush or compaction. A full disk can be
+// backgroundError judges a failed write of a table. A full disk can be
 // emptied, and the log still has what was not flushed. Nothing else is retried.
 func (h *health) backgroundError(err error) {
 	switch {

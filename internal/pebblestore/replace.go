@@ -24,7 +24,7 @@ func (s *Store) stagingDir() string { return s.options.FS.PathJoin(s.dir, "stagi
 func (s *Store) Replace() (store.Replacement, error) {
 	r := &replacement{store: s, id: s.stagings.Add(1), from: []byte{}, fileBytes: stagedFileBytes}
 	if err := s.options.FS.MkdirAll(s.stagingDir(), 0o700); err != nil {
-		return nil, err
+		return nil, r.wrote(err)
 	}
 	if err := r.startFile(); err != nil {
 		return nil, err
@@ -64,7 +64,16 @@ func (r *replacement) Add(key, value []byte) error {
 		}
 	}
 	r.last = append(r.last[:0], key...)
-	return r.writer.Set(key, value)
+	return r.wrote(r.writer.Set(key, value))
+}
+
+// wrote judges a failed write as any other of the store's. Otherwise a member
+// with a broken disk would ask for the same snapshot for ever.
+func (r *replacement) wrote(err error) error {
+	if err != nil {
+		r.store.health.backgroundError(err)
+	}
+	return err
 }
 
 func (r *replacement) startFile() error {
@@ -72,7 +81,7 @@ func (r *replacement) startFile() error {
 	path := o.FS.PathJoin(r.store.stagingDir(), fmt.Sprintf("%d-%d.sst", r.id, len(r.paths)))
 	file, err := o.FS.Create(path, vfs.WriteCategoryUnspecified)
 	if err != nil {
-		return err
+		return r.wrote(err)
 	}
 	r.paths = append(r.paths, path)
 	r.writer = sstable.NewWriter(objstorageprovider.NewFileWritable(file), o.MakeWriterOptions(0, formatVersion.MaxTableFormat()))
@@ -83,7 +92,7 @@ func (r *replacement) startFile() error {
 func (r *replacement) endFile(to []byte) error {
 	writer, from := r.writer, r.from
 	r.writer, r.from = nil, bytes.Clone(to)
-	return errors.Join(writer.DeleteRange(from, to), writer.Close())
+	return r.wrote(errors.Join(writer.DeleteRange(from, to), writer.Close()))
 }
 
 func (r *replacement) Seal() error {

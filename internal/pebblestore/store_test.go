@@ -193,6 +193,20 @@ func TestFailedSyncStopsTheStore(t *testing.T) {
 	}
 }
 
+func TestFailedStagingStopsTheStoreUnlessTheDiskIsOnlyFull(t *testing.T) {
+	for cause, wantFatal := range map[error]bool{syscall.EIO: true, syscall.ENOSPC: false} {
+		fs, broken := failing("staging", cause)
+		var fatal atomic.Bool
+		staged, err := open(t, Options{FS: fs, OnFatal: func(error) { fatal.Store(true) }}).Replace()
+		must(t, err)
+		broken.Store(true)
+		if err := staged.Seal(); !errors.Is(err, cause) || fatal.Load() != wantFatal {
+			t.Errorf("on %v, Seal gave %v, and fatal is %v", cause, err, fatal.Load())
+		}
+		staged.Discard()
+	}
+}
+
 func TestFullDiskIsWaitedOut(t *testing.T) {
 	fs, full := failing(".sst", syscall.ENOSPC)
 	s := open(t, Options{FS: fs, OnFatal: func(err error) { t.Errorf("fatal: %v", err) }})
