@@ -32,12 +32,14 @@ func (r *run) grantAndRevoke(ctx context.Context) ([]figure, error) {
 	return r.throughput(ctx, l)
 }
 
-// lock leaves each lease to expire, as the clients that it imitates do.
+// lock leaves each lease to expire, as the clients that it imitates do. It measures
+// once leases are expiring as they are granted.
 func (r *run) lock(ctx context.Context) ([]figure, error) {
+	const ttl = 5
 	var names atomic.Int64
 	l := newLoad(ctx)
 	l.repeat(64, func(ctx context.Context, client int) error {
-		id, err := r.grant(ctx, client, 5)
+		id, err := r.grant(ctx, client, ttl)
 		if err != nil {
 			return err
 		}
@@ -48,6 +50,7 @@ func (r *run) lock(ctx context.Context) ([]figure, error) {
 		}
 		return err
 	})
+	_ = sleep(ctx, min(ttl*time.Second, r.duration)) // An interruption ends the next step too.
 	return r.throughput(ctx, l)
 }
 
