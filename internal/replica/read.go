@@ -33,6 +33,8 @@ type confirmedRead struct {
 // write acknowledged so far, on any member.
 func (r *Replica) Read(req *Request) { r.reads.waiting = append(r.reads.waiting, req) }
 
+func (rd *reads) pending() bool { return len(rd.waiting)+len(rd.asked)+len(rd.confirmed) > 0 }
+
 func (rd *reads) askAgain() { rd.question = nil }
 
 func (r *Replica) askReadIndex() {

@@ -238,7 +238,7 @@ func (r *Replica) Turn(now time.Duration) *Work {
 	}
 	r.releaseReads()
 
-	r.work.Wake = min(r.nextTick, r.hurry.wake(), r.clockWake(), r.batchWake())
+	r.work.Wake = min(r.tickWake(), r.hurry.wake(), r.clockWake(), r.batchWake())
 	r.work, r.spare = r.spare.emptied(), r.work
 	return &r.spare
 }
@@ -251,6 +251,14 @@ func (w *Work) emptied() Work {
 func emptied[T any](s []T) []T {
 	clear(s)
 	return s[:0]
+}
+
+// tickWake lets a lone member sleep while it has nothing to time out.
+func (r *Replica) tickWake() time.Duration {
+	if r.status.Alone && len(r.requests.open) == 0 && !r.reads.pending() {
+		return r.nextTick + time.Minute
+	}
+	return r.nextTick
 }
 
 // tick never makes up for missed ticks: a member that was paused or starved

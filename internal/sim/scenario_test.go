@@ -158,6 +158,23 @@ func TestFlappingLinkCausesNoElection(t *testing.T) {
 	})
 }
 
+func TestDistantMembersDoNotMakeWritesWaitForEachOther(t *testing.T) {
+	scenario(t, func(w *world) {
+		w.network, w.disk = 80*ms, ms
+		leader := w.leader()
+		_, before := leader.log.Span()
+		for range 3 {
+			leader.call(w.write(), func(r state.Result) { w.check(r.Err) })
+			w.wait(ms)
+			leader.call(w.write(), func(r state.Result) { w.check(r.Err) })
+			w.wait(14 * ms)
+		}
+		if _, last := leader.log.Span(); last < before+3 || last >= before+6 {
+			t.Errorf("six writes in 45 ms made %d entries", last-before)
+		}
+	})
+}
+
 func TestIdleClusterWritesNothing(t *testing.T) {
 	scenario(t, func(w *world) {
 		w.lateness(1, time.Second, func() {})
