@@ -34,6 +34,8 @@ type stretch struct {
 	// guest is set on a cluster that soak did not start, where it controls
 	// neither compaction nor the other clients.
 	guest bool
+	// cached is set if soak has sized the member's caches.
+	cached bool
 }
 
 func (s stretch) check(name string, v probe.Verdict, format string, args ...any) Check {

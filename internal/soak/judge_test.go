@@ -80,6 +80,19 @@ func TestNoiseIsNeverALeakAndDoesNotHideOne(t *testing.T) {
 	}
 }
 
+func TestBlockCacheLeaksOnlyPastItsSize(t *testing.T) {
+	for bytesPerSecond, want := range map[float64]probe.Verdict{cacheBytes / 200: probe.OK, cacheBytes / 20: probe.Finding} {
+		held := func(t float64) float64 { return mib + t*bytesPerSecond }
+		s := run(120, LiveHeap, func(t float64) float64 { return constant(t) + held(t) })
+		for i, sample := range s.samples {
+			s.samples[i].heap.ByFunction = map[string]float64{blockAllocator: held(sample.Seconds)}
+		}
+		expect(t, "a cache of unknown size", s.judgeMemory("memory"), probe.Finding, "leaks")
+		s.cached = true
+		expect(t, "a cache that soak sized", s.judgeMemory("memory"), want, "")
+	}
+}
+
 func TestWhatCannotBeJudgedIsNotFine(t *testing.T) {
 	expect(t, "short", run(10, LiveHeap, constant).judgeMemory("memory"), probe.Inconclusive, "too short")
 	expect(t, "short leak", run(10, LiveHeap, leak).judgeMemory("memory"), probe.Inconclusive, "too short")

@@ -2,6 +2,7 @@ package soak
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/tenure-db/tenure/internal/probe"
@@ -40,6 +41,9 @@ func (s stretch) judgeMemory(name string) Check {
 		c.Detail += "; without pprof this is coarse and names no function"
 		return c
 	}
+	if s.cached {
+		w = levelBlockCache(w)
+	}
 	t, functions := findTrend(w, liveHeapTolerance), functionTrends(w)
 	if leaked := steadyGrowth(functions); t.shape != rising && leaked > 0 {
 		t.shape, t.to = rising, t.from+leaked
@@ -49,6 +53,29 @@ func (s stretch) judgeMemory(name string) Check {
 		c.Grew = largestGrowth(functions, t.shape == rising)
 	}
 	return c
+}
+
+// blockAllocator makes the block cache and write buffers of a Tenure built without cgo.
+const blockAllocator = "github.com/cockroachdb/pebble/v2/internal/manual.New"
+
+// levelBlockCache counts the block cache at its peak throughout, up to the size
+// that soak gave the caches. It empties whenever files are merged, so no warm-up
+// keeps it full, and it can refill for longer than a run lasts.
+func levelBlockCache(w [windows][]point) (levelled [windows][]point) {
+	var peak float64
+	for _, p := range slices.Concat(w[:]...) {
+		peak = max(peak, min(p.heap.ByFunction[blockAllocator], cacheBytes))
+	}
+	for i, window := range w {
+		for _, p := range window {
+			if held := p.heap.ByFunction[blockAllocator]; held > 0 && held < peak {
+				p.value, p.heap.ByFunction = p.value+peak-held, maps.Clone(p.heap.ByFunction)
+				p.heap.ByFunction[blockAllocator] = peak
+			}
+			levelled[i] = append(levelled[i], p)
+		}
+	}
+	return levelled
 }
 
 // functionTrends follows each function's live bytes through the profiles.

@@ -78,7 +78,7 @@ func (r *rig) stretches(from float64) []stretch {
 	var all []stretch
 	for _, m := range r.result.Members {
 		samples := slices.DeleteFunc(slices.Clone(m.Samples), func(s Sample) bool { return s.Seconds < from })
-		all = append(all, stretch{member: m.Name, samples: samples, unit: r.unit, guest: r.guest()})
+		all = append(all, stretch{member: m.Name, samples: samples, unit: r.unit, guest: r.guest(), cached: r.cached})
 	}
 	return all
 }
