@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -63,6 +64,7 @@ func (s *soakCommand) run(cmd *cobra.Command, args []string) error {
 	if err := s.complete(cmd.Flags()); err != nil {
 		return couldNotMeasure(err)
 	}
+	debug.SetGCPercent(400) // The load shares the cores with its own cluster, and its heap is small.
 	report, err := soak.Run(cmd.Context(), s.options)
 	if err != nil {
 		return couldNotMeasure(err)

@@ -98,7 +98,7 @@ func (r *rig) drive(ctx context.Context, l load) {
 	}
 	p := &pacer{next: time.Now(), step: time.Second / time.Duration(l.rate)}
 	var wg sync.WaitGroup
-	for range min(max(l.rate/10, 16), 256) {
+	for range min(max(l.rate/10, 16), 1024) {
 		wg.Go(func() {
 			for ctx.Err() == nil {
 				if l.hold != nil && l.hold() {
