@@ -15,7 +15,8 @@ func (r *run) failover(ctx context.Context) ([]figure, error) {
 	if err != nil {
 		return nil, err
 	}
-	put := func(ctx context.Context) error { return r.overwrite(r.keyCount(), smallValue)(ctx, r.next(leader)) }
+	overwrite := r.overwrite(r.keyCount(), smallValue)
+	put := func(ctx context.Context) error { return overwrite(ctx, r.next(leader)) }
 
 	// These writers are stopped at the kill, but their last calls are not cancelled.
 	var lastAnswers [8]time.Time

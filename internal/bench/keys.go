@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
+	"sync"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -37,15 +38,6 @@ func refill(value []byte) []byte {
 		binary.LittleEndian.PutUint64(value[at:], source.Uint64())
 	}
 	return value
-}
-
-// perClient makes something for each client to use over and over.
-func perClient[T any](build func() T) []T {
-	all := make([]T, manyClients)
-	for i := range all {
-		all[i] = build()
-	}
-	return all
 }
 
 func putOp(put *pb.PutRequest) *pb.RequestOp {
@@ -87,9 +79,10 @@ func (r *run) preload(ctx context.Context, n, valueBytes int) ([]int64, error) {
 
 // overwrite puts a new value under one of the first n keys.
 func (r *run) overwrite(n, valueBytes int) operation {
-	requests := perClient(func() *pb.PutRequest { return &pb.PutRequest{Value: make([]byte, valueBytes)} })
+	requests := sync.Pool{New: func() any { return &pb.PutRequest{Value: make([]byte, valueBytes)} }}
 	return func(ctx context.Context, client int) error {
-		put := requests[client]
+		put := requests.Get().(*pb.PutRequest)
+		defer requests.Put(put)
 		put.Key, put.Value = key(rand.IntN(n)), refill(put.Value)
 		return r.conn(client).Invoke(ctx, pb.KV_Put_FullMethodName, put, scanner(func([]byte) {}))
 	}

@@ -75,7 +75,10 @@ func (r *run) compareAndSwap(ctx context.Context) ([]figure, error) {
 	for i := range modified {
 		modified[i] = loadedAt[i/txnPuts]
 	}
-	swaps := perClient(newSwap)
+	var swaps [manyClients]func([]byte, int64) *pb.TxnRequest
+	for client := range swaps {
+		swaps[client] = newSwap()
+	}
 	l := newLoad(ctx)
 	l.repeat(manyClients, func(ctx context.Context, client int) error {
 		i := rand.IntN(len(modified)/manyClients)*manyClients + client
