@@ -23,7 +23,10 @@ func largeStore(n, valueBytes int) func(*run, context.Context) ([]figure, error)
 		if err != nil {
 			return nil, err
 		}
+		// A restart caches the oldest values, which are the start's. In a store
+		// far larger than the cache, only the middle compares with the end.
 		first, errFirst := r.pageTime(ctx, 0, n)
+		middle, errMiddle := r.pageTime(ctx, n/2, n)
 		last, errLast := r.pageTime(ctx, max(n-timedPages*pageKeys, 0), n)
 		restarted, peakRestarting, err := r.memory()
 		return []figure{
@@ -36,8 +39,9 @@ func largeStore(n, valueBytes int) func(*run, context.Context) ([]figure, error)
 			{"resident after restart, MiB", mebibytes(restarted)},
 			{"peak resident since restart, MiB", mebibytes(peakRestarting)},
 			{"page at the start, ms", millis(first)},
+			{"page in the middle, ms", millis(middle)},
 			{"page at the end, ms", millis(last)},
-		}, errors.Join(errFirst, errLast, err)
+		}, errors.Join(errFirst, errMiddle, errLast, err)
 	}
 }
 
