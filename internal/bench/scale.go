@@ -23,11 +23,7 @@ func largeStore(n, valueBytes int) func(*run, context.Context) ([]figure, error)
 		if err != nil {
 			return nil, err
 		}
-		// A restart caches the oldest values, which are the start's. In a store
-		// far larger than the cache, only the middle compares with the end.
-		first, errFirst := r.pageTime(ctx, 0, n)
-		middle, errMiddle := r.pageTime(ctx, n/2, n)
-		last, errLast := r.pageTime(ctx, max(n-timedPages*pageKeys, 0), n)
+		pages, errPages := r.pageTimes(ctx, n)
 		restarted, peakRestarting, err := r.memory()
 		return []figure{
 			{"keys", float64(n)},
@@ -38,30 +34,38 @@ func largeStore(n, valueBytes int) func(*run, context.Context) ([]figure, error)
 			{"restart after SIGKILL, s", restart.Seconds()},
 			{"resident after restart, MiB", mebibytes(restarted)},
 			{"peak resident since restart, MiB", mebibytes(peakRestarting)},
-			{"page at the start, ms", millis(first)},
-			{"page in the middle, ms", millis(middle)},
-			{"page at the end, ms", millis(last)},
-		}, errors.Join(errFirst, errMiddle, errLast, err)
+			{"page at the start, ms", millis(pages[0])},
+			{"page in the middle, ms", millis(pages[1])},
+			{"page at the end, ms", millis(pages[2])},
+		}, errors.Join(errPages, err)
 	}
 }
 
-const timedPages = 20
+const timedPages = 200
 
-// pageTime returns the median time of some successive pages.
-func (r *run) pageTime(ctx context.Context, from, n int) (time.Duration, error) {
+// pageTimes returns the median time of a page at the start, in the middle and
+// at the end of n keys. The three take turns, because a member that has just
+// restarted is still filling its cache, and would slow whichever went first.
+func (r *run) pageTimes(ctx context.Context, n int) (medians [3]time.Duration, err error) {
 	leader, err := r.leader(ctx) // Also waits for the connection to come back.
 	if err != nil {
-		return 0, err
+		return medians, err
 	}
-	var times histogram
-	for at := from; at < min(n, from+timedPages*pageKeys); at += pageKeys {
-		began := time.Now()
-		if _, err := r.page(ctx, leader, at, n, 0); err != nil {
-			return 0, err
+	stretch := min(n, timedPages*pageKeys)
+	var times [3]histogram
+	for offset := 0; offset < stretch; offset += pageKeys {
+		for i, from := range []int{0, (n - stretch) / 2, n - stretch} {
+			began := time.Now()
+			if _, err := r.page(ctx, leader, from+offset, n, 0); err != nil {
+				return medians, err
+			}
+			times[i].add(time.Since(began))
 		}
-		times.add(time.Since(began))
 	}
-	return times.quantile(0.5), nil
+	for i := range times {
+		medians[i] = times[i].quantile(0.5)
+	}
+	return medians, nil
 }
 
 func (r *run) idle(ctx context.Context) ([]figure, error) {
