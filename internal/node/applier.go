@@ -95,9 +95,9 @@ func (n *Node) applySnapshot(a *replica.Applier, job *installJob) error {
 	if err != nil {
 		return err
 	}
+	n.metrics.snapshotsInstalled.Inc()
 	n.hub.Reset(applied.View)
 	n.announce(before, applied)
-	n.metrics.snapshotsInstalled.Inc()
 	n.logger.Info("installed a snapshot", "index", job.index, "revision", applied.View.KV.Revision())
 	job.staged.Discard()
 	<-n.receiving

@@ -185,11 +185,21 @@ func TestLaggingMemberCatchesUpBySnapshotWithLeasesAndWatchers(t *testing.T) {
 	for i := range 400 {
 		last = put(t, client, fmt.Sprint("k", i%100), noise(8<<10))
 	}
+	// A leader keeps the log for a follower until it has been silent for an
+	// election timeout, which the writes may not have taken.
+	testbed.Eventually(t, "the others to truncate their logs", func() error {
+		for _, m := range c.Others(lagging) {
+			if kept := m.Metric("tenure_raft_log_entries"); kept > 200 {
+				return fmt.Errorf("%s keeps %v entries", m.Name, kept)
+			}
+		}
+		return nil
+	})
 	c.Heal()
 
 	requireConsecutive(t, receive(t, watch, int(last-before)), before+1)
 	if installed := lagging.Metric("etcd_network_snapshot_receive_success"); installed == 0 {
-		t.Fatal("the member caught up without a snapshot, so the log was not truncated")
+		t.Fatal("the member caught up without a snapshot")
 	}
 	lagging.Restart()
 	requireEqualMembers(t, c.Members...)
