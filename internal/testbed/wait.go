@@ -2,6 +2,7 @@ package testbed
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 )
@@ -32,4 +33,15 @@ func Eventually(t testing.TB, what string, check func() error) {
 		}
 		time.Sleep(pause)
 	}
+}
+
+// LogsWithin is a check for Eventually: that no member's raft log holds more
+// than so many entries.
+func LogsWithin(members []*Member, entries float64) error {
+	for _, m := range members {
+		if kept := m.Metric("tenure_raft_log_entries"); kept > entries {
+			return fmt.Errorf("%s keeps %v entries", m.Name, kept)
+		}
+	}
+	return nil
 }

@@ -1,7 +1,6 @@
 package access_test
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -138,12 +137,7 @@ func TestMemberThatLaggedLosesRevokedPermissions(t *testing.T) {
 			root.awaitPut("alice/secret")
 			written++
 		}
-		for _, m := range c.Others(lagging) {
-			if kept := m.Metric("tenure_raft_log_entries"); kept > written/2 {
-				return fmt.Errorf("%s keeps %v entries", m.Name, kept)
-			}
-		}
-		return nil
+		return testbed.LogsWithin(c.Others(lagging), written/2)
 	})
 	expect(t, "while cut off", alice.peek("alice/secret"), nil)
 	c.Heal()

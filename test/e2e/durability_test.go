@@ -188,12 +188,7 @@ func TestLaggingMemberCatchesUpBySnapshotWithLeasesAndWatchers(t *testing.T) {
 	// A leader keeps the log for a follower until it has been silent for an
 	// election timeout, which the writes may not have taken.
 	testbed.Eventually(t, "the others to truncate their logs", func() error {
-		for _, m := range c.Others(lagging) {
-			if kept := m.Metric("tenure_raft_log_entries"); kept > 200 {
-				return fmt.Errorf("%s keeps %v entries", m.Name, kept)
-			}
-		}
-		return nil
+		return testbed.LogsWithin(c.Others(lagging), 200)
 	})
 	c.Heal()
 
