@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tenure-db/tenure/internal/bench"
+	"github.com/tenure-db/tenure/internal/tools/bench"
 )
 
 // A command holds the flags.

@@ -9,7 +9,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/tenure-db/tenure/internal/bench"
+	"github.com/tenure-db/tenure/internal/tools/bench"
 )
 
 // sources says how to build each server: in which of the checkout's modules,

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tenure-db/tenure/internal/doctor"
+	"github.com/tenure-db/tenure/internal/tools/doctor"
 )
 
 type doctorCommand struct {

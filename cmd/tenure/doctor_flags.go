@@ -14,7 +14,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
-	"github.com/tenure-db/tenure/internal/probe"
+	"github.com/tenure-db/tenure/internal/tools/probe"
 )
 
 // etcdctlFlags are the flags and variables that doctor and soak share with etcdctl.

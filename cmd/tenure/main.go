@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tenure-db/tenure/internal/config"
+	"github.com/tenure-db/tenure/internal/server/config"
 )
 
 // subcommands lists the constructor of each subcommand.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tenure-db/tenure/internal/config"
-	"github.com/tenure-db/tenure/internal/logging"
 	"github.com/tenure-db/tenure/internal/server"
+	"github.com/tenure-db/tenure/internal/server/config"
+	"github.com/tenure-db/tenure/internal/server/logging"
 )
 
 // serve runs a member until the command's context ends.

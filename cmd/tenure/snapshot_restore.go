@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tenure-db/tenure/internal/backup"
-	"github.com/tenure-db/tenure/internal/config"
+	"github.com/tenure-db/tenure/internal/server/config"
 )
 
 const defaultRestorePeerURL = "http://localhost:2380"

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tenure-db/tenure/internal/backup"
-	"github.com/tenure-db/tenure/internal/etcdfile"
+	"github.com/tenure-db/tenure/internal/backup/etcdfile"
 )
 
 func newSnapshotStatusCommand() *cobra.Command {

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/tenure-db/tenure/internal/probe"
-	"github.com/tenure-db/tenure/internal/soak"
+	"github.com/tenure-db/tenure/internal/tools/probe"
+	"github.com/tenure-db/tenure/internal/tools/soak"
 )
 
 type soakCommand struct {

@@ -3,12 +3,12 @@ package backup
 import (
 	"errors"
 
-	"github.com/tenure-db/tenure/internal/auth"
-	"github.com/tenure-db/tenure/internal/etcdfile"
-	"github.com/tenure-db/tenure/internal/lease"
-	"github.com/tenure-db/tenure/internal/mvcc"
+	"github.com/tenure-db/tenure/internal/backup/etcdfile"
 	"github.com/tenure-db/tenure/internal/state"
-	"github.com/tenure-db/tenure/internal/store"
+	"github.com/tenure-db/tenure/internal/state/auth"
+	"github.com/tenure-db/tenure/internal/state/lease"
+	"github.com/tenure-db/tenure/internal/state/mvcc"
+	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
 // pauseEveryBytes is about a millisecond's worth of building.

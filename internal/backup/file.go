@@ -9,7 +9,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/tenure-db/tenure/internal/etcdfile"
+	"github.com/tenure-db/tenure/internal/backup/etcdfile"
 )
 
 // Progress is told often how many bytes a step of long work has got through.

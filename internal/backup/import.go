@@ -11,9 +11,9 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/tenure-db/tenure/internal/datadir"
-	"github.com/tenure-db/tenure/internal/etcdfile"
-	"github.com/tenure-db/tenure/internal/member"
+	"github.com/tenure-db/tenure/internal/backup/etcdfile"
+	"github.com/tenure-db/tenure/internal/state/member"
+	"github.com/tenure-db/tenure/internal/storage/datadir"
 )
 
 // DataDirOptions says which data directory a server is to open.

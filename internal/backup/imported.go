@@ -12,8 +12,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/tenure-db/tenure/internal/datadir"
-	"github.com/tenure-db/tenure/internal/etcdfile"
+	"github.com/tenure-db/tenure/internal/backup/etcdfile"
+	"github.com/tenure-db/tenure/internal/storage/datadir"
 )
 
 // An import leaves etcd's files as they are, so every later start must work out

@@ -16,14 +16,14 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/tenure-db/tenure/internal/auth"
-	"github.com/tenure-db/tenure/internal/datadir"
-	"github.com/tenure-db/tenure/internal/etcdfile"
-	"github.com/tenure-db/tenure/internal/member"
-	"github.com/tenure-db/tenure/internal/mvcc"
-	"github.com/tenure-db/tenure/internal/pebblestore"
+	"github.com/tenure-db/tenure/internal/backup/etcdfile"
 	"github.com/tenure-db/tenure/internal/state"
-	"github.com/tenure-db/tenure/internal/store"
+	"github.com/tenure-db/tenure/internal/state/auth"
+	"github.com/tenure-db/tenure/internal/state/member"
+	"github.com/tenure-db/tenure/internal/state/mvcc"
+	"github.com/tenure-db/tenure/internal/storage/datadir"
+	"github.com/tenure-db/tenure/internal/storage/pebblestore"
+	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
 const (

@@ -14,10 +14,10 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/tenure-db/tenure/internal/datadir"
-	"github.com/tenure-db/tenure/internal/etcdfile"
-	"github.com/tenure-db/tenure/internal/pebblestore"
+	"github.com/tenure-db/tenure/internal/backup/etcdfile"
 	"github.com/tenure-db/tenure/internal/state"
+	"github.com/tenure-db/tenure/internal/storage/datadir"
+	"github.com/tenure-db/tenure/internal/storage/pebblestore"
 )
 
 func restoring(t *testing.T, fs vfs.FS, file []byte) RestoreOptions {

@@ -13,8 +13,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/tenure-db/tenure/internal/datadir"
-	"github.com/tenure-db/tenure/internal/etcdfile"
+	"github.com/tenure-db/tenure/internal/backup/etcdfile"
+	"github.com/tenure-db/tenure/internal/storage/datadir"
 )
 
 // Save downloads a snapshot from a member of Tenure or etcd, and returns its

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/tenure-db/tenure/internal/store"
+	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
 // watchedStore counts the snapshots that are open.

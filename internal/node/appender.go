@@ -3,8 +3,8 @@ package node
 import (
 	"time"
 
-	"github.com/tenure-db/tenure/internal/replica"
-	"github.com/tenure-db/tenure/internal/store"
+	"github.com/tenure-db/tenure/internal/node/replica"
+	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
 // appendJob is one turn's work for the log.

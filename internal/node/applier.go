@@ -3,9 +3,9 @@ package node
 import (
 	"time"
 
-	"github.com/tenure-db/tenure/internal/replica"
+	"github.com/tenure-db/tenure/internal/node/replica"
 	"github.com/tenure-db/tenure/internal/state"
-	"github.com/tenure-db/tenure/internal/store"
+	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
 // applyJob is entries to apply, or else a snapshot to install.

@@ -17,8 +17,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/tenure-db/tenure/internal/datadir"
 	"github.com/tenure-db/tenure/internal/state"
+	"github.com/tenure-db/tenure/internal/storage/datadir"
 	"github.com/tenure-db/tenure/internal/wire"
 )
 

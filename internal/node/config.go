@@ -7,8 +7,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/tenure-db/tenure/internal/datadir"
-	"github.com/tenure-db/tenure/internal/peer"
+	"github.com/tenure-db/tenure/internal/node/peer"
+	"github.com/tenure-db/tenure/internal/storage/datadir"
 )
 
 // Config describes a member.

@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/tenure-db/tenure/internal/replica"
-	"github.com/tenure-db/tenure/internal/store"
+	"github.com/tenure-db/tenure/internal/node/replica"
+	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
 // maxEvents bounds what waits for the loop. Senders block when it is reached.

@@ -8,9 +8,9 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/status"
 
-	"github.com/tenure-db/tenure/internal/member"
-	"github.com/tenure-db/tenure/internal/peer"
-	"github.com/tenure-db/tenure/internal/replica"
+	"github.com/tenure-db/tenure/internal/node/peer"
+	"github.com/tenure-db/tenure/internal/node/replica"
+	"github.com/tenure-db/tenure/internal/state/member"
 	"github.com/tenure-db/tenure/internal/wire"
 )
 

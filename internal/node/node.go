@@ -16,13 +16,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tenure-db/tenure/internal/datadir"
-	"github.com/tenure-db/tenure/internal/pebblestore"
-	"github.com/tenure-db/tenure/internal/peer"
-	"github.com/tenure-db/tenure/internal/raftlog"
-	"github.com/tenure-db/tenure/internal/replica"
+	"github.com/tenure-db/tenure/internal/node/peer"
+	"github.com/tenure-db/tenure/internal/node/replica"
 	"github.com/tenure-db/tenure/internal/state"
-	"github.com/tenure-db/tenure/internal/watch"
+	"github.com/tenure-db/tenure/internal/state/watch"
+	"github.com/tenure-db/tenure/internal/storage/datadir"
+	"github.com/tenure-db/tenure/internal/storage/pebblestore"
+	"github.com/tenure-db/tenure/internal/storage/raftlog"
 )
 
 // ErrRemoved is why a member stops once it has been removed from its cluster.

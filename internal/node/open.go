@@ -8,14 +8,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tenure-db/tenure/internal/datadir"
-	"github.com/tenure-db/tenure/internal/journal"
-	"github.com/tenure-db/tenure/internal/member"
-	"github.com/tenure-db/tenure/internal/pebblestore"
-	"github.com/tenure-db/tenure/internal/peer"
-	"github.com/tenure-db/tenure/internal/raftlog"
-	"github.com/tenure-db/tenure/internal/replica"
+	"github.com/tenure-db/tenure/internal/node/peer"
+	"github.com/tenure-db/tenure/internal/node/replica"
 	"github.com/tenure-db/tenure/internal/state"
+	"github.com/tenure-db/tenure/internal/state/member"
+	"github.com/tenure-db/tenure/internal/storage/datadir"
+	"github.com/tenure-db/tenure/internal/storage/journal"
+	"github.com/tenure-db/tenure/internal/storage/pebblestore"
+	"github.com/tenure-db/tenure/internal/storage/raftlog"
 )
 
 const (

@@ -8,9 +8,9 @@ import (
 
 	"go.etcd.io/raft/v3/raftpb"
 
-	"github.com/tenure-db/tenure/internal/peer"
-	"github.com/tenure-db/tenure/internal/replica"
-	"github.com/tenure-db/tenure/internal/store"
+	"github.com/tenure-db/tenure/internal/node/peer"
+	"github.com/tenure-db/tenure/internal/node/replica"
+	"github.com/tenure-db/tenure/internal/storage/store"
 	"github.com/tenure-db/tenure/internal/wire"
 )
 

@@ -8,9 +8,9 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/tenure-db/tenure/internal/member"
-	"github.com/tenure-db/tenure/internal/pebblestore"
 	"github.com/tenure-db/tenure/internal/state"
+	"github.com/tenure-db/tenure/internal/state/member"
+	"github.com/tenure-db/tenure/internal/storage/pebblestore"
 	"github.com/tenure-db/tenure/internal/wire"
 )
 

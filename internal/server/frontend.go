@@ -14,10 +14,10 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/tenure-db/tenure/internal/config"
-	"github.com/tenure-db/tenure/internal/etcdapi"
-	"github.com/tenure-db/tenure/internal/gateway"
+	"github.com/tenure-db/tenure/internal/api"
 	"github.com/tenure-db/tenure/internal/node"
+	"github.com/tenure-db/tenure/internal/server/config"
+	"github.com/tenure-db/tenure/internal/server/gateway"
 )
 
 const (
@@ -31,10 +31,10 @@ const (
 
 // frontend is the servers that answer clients and probes.
 type frontend struct {
-	cfg     *config.Config
-	node    *node.Node
-	api     *etcdapi.API
-	network *network
+	cfg      *config.Config
+	node     *node.Node
+	services *api.API
+	network  *network
 
 	// native has gRPC's own transport. inner takes the calls that come by way
 	// of net/http: the gateway's, and gRPC from clients that also offer
@@ -53,7 +53,7 @@ type frontend struct {
 	workers sync.WaitGroup
 }
 
-func (s *server) newFrontend(n *node.Node, api *etcdapi.API, traced []grpc.ServerOption) (*frontend, error) {
+func (s *server) newFrontend(n *node.Node, services *api.API, traced []grpc.ServerOption) (*frontend, error) {
 	loopback, gatewayConn, err := newLoopback()
 	if err != nil {
 		return nil, err
@@ -67,17 +67,17 @@ func (s *server) newFrontend(n *node.Node, api *etcdapi.API, traced []grpc.Serve
 		_ = gatewayConn.Close()
 		return nil, err
 	}
-	shared := slices.Concat(api.ServerOptions(), traced)
+	shared := slices.Concat(services.ServerOptions(), traced)
 	f := &frontend{
-		cfg: s.cfg, node: n, api: api,
+		cfg: s.cfg, node: n, services: services,
 		native:    grpc.NewServer(slices.Concat(transportOptions(s.cfg), shared)...),
 		inner:     grpc.NewServer(shared...),
 		grpcConns: newConnQueue(), loopback: loopback, gatewayConn: gatewayConn,
 		opened: make(chan struct{}),
 	}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
-	api.Register(f.native)
-	api.Register(f.inner)
+	services.Register(f.native)
+	services.Register(f.inner)
 
 	monitoring := http.NewServeMux()
 	handleMetrics(monitoring, s.metrics, s.log)
@@ -199,7 +199,7 @@ func (f *frontend) openAPI() {
 // closes every connection.
 func (f *frontend) stop() {
 	closeSockets(slices.Concat(f.network.clients, f.network.httpClients, f.network.monitors))
-	f.api.Close()
+	f.services.Close()
 
 	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
 	defer cancel()

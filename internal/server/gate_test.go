@@ -17,9 +17,9 @@ import (
 
 	"golang.org/x/net/http2"
 
-	"github.com/tenure-db/tenure/internal/config"
-	"github.com/tenure-db/tenure/internal/testbed"
-	"github.com/tenure-db/tenure/internal/tlsconf"
+	"github.com/tenure-db/tenure/internal/server/config"
+	"github.com/tenure-db/tenure/internal/server/tlsconf"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
 )
 
 const httpOpening = "GET / HTTP/1.1\r\nHost: x\r\n\r\n"

@@ -8,7 +8,7 @@ import (
 	"runtime/metrics"
 	"testing"
 
-	"github.com/tenure-db/tenure/internal/testbed"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
 )
 
 func runtimeMetric(name string) uint64 {

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/test/bufconn"
 
-	"github.com/tenure-db/tenure/internal/config"
+	"github.com/tenure-db/tenure/internal/server/config"
 )
 
 const (

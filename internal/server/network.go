@@ -14,8 +14,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/tenure-db/tenure/internal/config"
-	"github.com/tenure-db/tenure/internal/tlsconf"
+	"github.com/tenure-db/tenure/internal/server/config"
+	"github.com/tenure-db/tenure/internal/server/tlsconf"
 )
 
 // network is a member's sockets, and the certificates that secure them.

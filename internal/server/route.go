@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/net/http2"
 
-	"github.com/tenure-db/tenure/internal/tlsconf"
+	"github.com/tenure-db/tenure/internal/server/tlsconf"
 )
 
 // routes says what becomes of a socket's connections. If grpc or http is nil,

@@ -18,13 +18,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
 
-	"github.com/tenure-db/tenure/internal/auth"
+	"github.com/tenure-db/tenure/internal/api"
 	"github.com/tenure-db/tenure/internal/backup"
-	"github.com/tenure-db/tenure/internal/config"
-	"github.com/tenure-db/tenure/internal/datadir"
-	"github.com/tenure-db/tenure/internal/etcdapi"
 	"github.com/tenure-db/tenure/internal/node"
-	"github.com/tenure-db/tenure/internal/tracing"
+	"github.com/tenure-db/tenure/internal/server/config"
+	"github.com/tenure-db/tenure/internal/server/tracing"
+	"github.com/tenure-db/tenure/internal/state/auth"
+	"github.com/tenure-db/tenure/internal/storage/datadir"
 	"github.com/tenure-db/tenure/internal/version"
 )
 
@@ -131,13 +131,13 @@ func (s *server) startNode(ctx context.Context, dir *datadir.Dir, network *netwo
 	})
 }
 
-func (s *server) newAPI(n *node.Node, dir *datadir.Dir) (*etcdapi.API, error) {
+func (s *server) newAPI(n *node.Node, dir *datadir.Dir) (*api.API, error) {
 	cfg := s.cfg
-	return etcdapi.New(n, etcdapi.Options{
-		Auth: etcdapi.AuthOptions{
+	return api.New(n, api.Options{
+		Auth: api.AuthOptions{
 			Token: cfg.AuthToken, TokenTTL: cfg.AuthTokenTTL, BcryptCost: cfg.BcryptCost, ClientCertAuth: cfg.ClientTLS.ClientCertAuth,
 		},
-		Cluster:          etcdapi.ClusterOptions{MaxLearners: cfg.MaxLearners, SkipQuorumChecks: !cfg.StrictReconfigCheck},
+		Cluster:          api.ClusterOptions{MaxLearners: cfg.MaxLearners, SkipQuorumChecks: !cfg.StrictReconfigCheck},
 		Snapshotter:      backup.NewSnapshotter(n.Store(), dir, backup.SnapshotterOptions{Logger: s.log, Metrics: s.metrics}),
 		MaxRequestBytes:  cfg.MaxRequestBytes,
 		MaxTxnOps:        cfg.MaxTxnOps,
@@ -156,13 +156,13 @@ func (s *server) serve(ctx context.Context, n *node.Node, dir *datadir.Dir, netw
 		return err
 	}
 	defer stopTracing()
-	api, err := s.newAPI(n, dir)
+	services, err := s.newAPI(n, dir)
 	if err != nil {
 		return err
 	}
-	front, err := s.newFrontend(n, api, traced)
+	front, err := s.newFrontend(n, services, traced)
 	if err != nil {
-		api.Close()
+		services.Close()
 		return err
 	}
 	defer front.stop()

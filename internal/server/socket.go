@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/tenure-db/tenure/internal/config"
+	"github.com/tenure-db/tenure/internal/server/config"
 )
 
 // socket is a bound address. One that is listed with both schemes takes both

@@ -6,7 +6,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/tenure-db/tenure/internal/lease"
+	"github.com/tenure-db/tenure/internal/state/lease"
 	"github.com/tenure-db/tenure/internal/wire"
 )
 

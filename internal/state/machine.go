@@ -3,11 +3,11 @@ package state
 import (
 	"fmt"
 
-	"github.com/tenure-db/tenure/internal/auth"
-	"github.com/tenure-db/tenure/internal/lease"
-	"github.com/tenure-db/tenure/internal/member"
-	"github.com/tenure-db/tenure/internal/mvcc"
-	"github.com/tenure-db/tenure/internal/store"
+	"github.com/tenure-db/tenure/internal/state/auth"
+	"github.com/tenure-db/tenure/internal/state/lease"
+	"github.com/tenure-db/tenure/internal/state/member"
+	"github.com/tenure-db/tenure/internal/state/mvcc"
+	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
 // Options are a member's own settings. They affect its speed, never its state.

@@ -16,9 +16,9 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"pgregory.net/rapid"
 
-	"github.com/tenure-db/tenure/internal/pebblestore"
-	"github.com/tenure-db/tenure/internal/store"
-	"github.com/tenure-db/tenure/internal/store/storetest"
+	"github.com/tenure-db/tenure/internal/storage/pebblestore"
+	"github.com/tenure-db/tenure/internal/storage/store"
+	"github.com/tenure-db/tenure/internal/storage/store/storetest"
 	"github.com/tenure-db/tenure/internal/wire"
 )
 

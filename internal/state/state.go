@@ -14,11 +14,11 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/tenure-db/tenure/internal/auth"
-	"github.com/tenure-db/tenure/internal/lease"
-	"github.com/tenure-db/tenure/internal/member"
-	"github.com/tenure-db/tenure/internal/mvcc"
-	"github.com/tenure-db/tenure/internal/store"
+	"github.com/tenure-db/tenure/internal/state/auth"
+	"github.com/tenure-db/tenure/internal/state/lease"
+	"github.com/tenure-db/tenure/internal/state/member"
+	"github.com/tenure-db/tenure/internal/state/mvcc"
+	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
 // View is the whole state after one entry. It is immutable, needs no release,

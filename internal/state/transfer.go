@@ -3,9 +3,9 @@ package state
 import (
 	"fmt"
 
-	"github.com/tenure-db/tenure/internal/lease"
-	"github.com/tenure-db/tenure/internal/mvcc"
-	"github.com/tenure-db/tenure/internal/store"
+	"github.com/tenure-db/tenure/internal/state/lease"
+	"github.com/tenure-db/tenure/internal/state/mvcc"
+	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
 // importBatchBytes is how much an Importer gathers before it commits.

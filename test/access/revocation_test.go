@@ -8,8 +8,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
-	"github.com/tenure-db/tenure/internal/lockpb"
-	"github.com/tenure-db/tenure/internal/testbed"
+	"github.com/tenure-db/tenure/internal/api/lockpb"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
 )
 
 type watchStream struct {

@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/tenure-db/tenure/internal/testbed"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
 )
 
 func TestEtcd34sDataSurvivesAMoveToTenureAndOnToEtcd37(t *testing.T) {

@@ -14,9 +14,9 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/tenure-db/tenure/internal/backup"
-	"github.com/tenure-db/tenure/internal/datadir"
-	"github.com/tenure-db/tenure/internal/pebblestore"
-	"github.com/tenure-db/tenure/internal/testbed"
+	"github.com/tenure-db/tenure/internal/storage/datadir"
+	"github.com/tenure-db/tenure/internal/storage/pebblestore"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
 )
 
 // copyToMemory copies etcd's files to /data, less most of the log's preallocation.

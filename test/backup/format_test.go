@@ -12,8 +12,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/tenure-db/tenure/internal/datadir"
-	"github.com/tenure-db/tenure/internal/testbed"
+	"github.com/tenure-db/tenure/internal/storage/datadir"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
 )
 
 var writeFixture = flag.Bool("write-fixture", false, "add a data directory of the current format to testdata, if it has none")

@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tenure-db/tenure/internal/bench"
-	"github.com/tenure-db/tenure/internal/testbed"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
+	"github.com/tenure-db/tenure/internal/tools/bench"
 )
 
 func TestScenariosGiveFiguresAndLeaveOnlyProfiles(t *testing.T) {

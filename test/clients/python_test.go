@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tenure-db/tenure/internal/testbed"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
 )
 
 // debianPython is the interpreter that sees Debian's python3-* packages.

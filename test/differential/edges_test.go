@@ -7,8 +7,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/tenure-db/tenure/internal/lockpb"
-	"github.com/tenure-db/tenure/internal/testbed"
+	"github.com/tenure-db/tenure/internal/api/lockpb"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
 )
 
 func puts(prefix string, count int) (ops []*pb.RequestOp) {

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/tenure-db/tenure/internal/testbed"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
 )
 
 // etcdctl runs the real command line client against one cluster.

@@ -15,8 +15,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/tenure-db/tenure/internal/lockpb"
-	"github.com/tenure-db/tenure/internal/testbed"
+	"github.com/tenure-db/tenure/internal/api/lockpb"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
 )
 
 func TestSIGTERMHandsOverLeadershipAndExitsWithStreamsOpen(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
 
-	"github.com/tenure-db/tenure/internal/lockpb"
+	"github.com/tenure-db/tenure/internal/api/lockpb"
 )
 
 func newSession(t *testing.T, client *clientv3.Client) *concurrency.Session {

@@ -13,7 +13,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 
-	"github.com/tenure-db/tenure/internal/testbed"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
 )
 
 // receive reads a watch until it has at least count events.

@@ -10,8 +10,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/tenure-db/tenure/internal/history"
-	"github.com/tenure-db/tenure/internal/testbed"
+	"github.com/tenure-db/tenure/internal/testing/history"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
 )
 
 var chaosTime = flag.Duration("chaos", 0, "how long to keep injecting faults; each kind is injected at least once")

@@ -15,8 +15,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 
-	"github.com/tenure-db/tenure/internal/history"
-	"github.com/tenure-db/tenure/internal/testbed"
+	"github.com/tenure-db/tenure/internal/testing/history"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
 )
 
 var fullOverload = flag.Bool("overload", false, "overload at full size, for longer and with shorter leases; needs the machine to itself")

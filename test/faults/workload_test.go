@@ -14,8 +14,8 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/grpc"
 
-	"github.com/tenure-db/tenure/internal/history"
-	"github.com/tenure-db/tenure/internal/testbed"
+	"github.com/tenure-db/tenure/internal/testing/history"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
 )
 
 // workload is clients that record all they see. They use bare stubs, since the

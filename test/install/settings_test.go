@@ -14,8 +14,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/tenure-db/tenure/internal/config"
-	"github.com/tenure-db/tenure/internal/testbed"
+	"github.com/tenure-db/tenure/internal/server/config"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
 )
 
 const readyLine = "ready to serve client requests"

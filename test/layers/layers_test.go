@@ -19,17 +19,17 @@ const module = "github.com/tenure-db/tenure/"
 // layers lists the packages from the top down, less "internal/". A package may
 // import only from rows below its own.
 var layers = [][]string{
-	{"cmd/tenure", "cmd/tenure-bench", "sim"},
-	{"server", "soak", "doctor", "bench"},
-	{"etcdapi", "gateway"},
+	{"cmd/tenure", "cmd/tenure-bench", "testing/sim"},
+	{"server", "tools/soak", "tools/doctor", "tools/bench"},
+	{"api", "server/gateway"},
 	{"backup"},
-	{"node", "etcdfile"},
-	{"replica", "watch"},
-	{"state", "peer"},
-	{"mvcc", "lease", "auth", "member", "raftlog", "pebblestore", "datadir"},
-	{"store/storetest", "logging", "tlsconf", "tracing"},
-	{"store", "journal", "wire", "config", "lockpb", "probe", "localcluster", "testbed"},
-	{"cowtree", "history", "lockpb/gen", "version"},
+	{"node", "backup/etcdfile"},
+	{"node/replica", "state/watch"},
+	{"state", "node/peer"},
+	{"state/mvcc", "state/lease", "state/auth", "state/member", "storage/raftlog", "storage/pebblestore", "storage/datadir"},
+	{"storage/store/storetest", "server/logging", "server/tlsconf", "server/tracing"},
+	{"storage/store", "storage/journal", "wire", "server/config", "api/lockpb", "tools/probe", "tools/localcluster", "testing/testbed"},
+	{"state/cowtree", "testing/history", "api/lockpb/gen", "version"},
 }
 
 // A ban keeps an import, and all beneath it, out of some packages.
@@ -42,15 +42,15 @@ type ban struct {
 var bans = []ban{
 	{nil, []string{"go.etcd.io/etcd/server"}, "etcd is the reference for tests, and runs only as a separate process"},
 	{nil, []string{"C"}, "the binary is static"},
-	{nil, []string{"testbed", "store/storetest"}, "it is for tests"},
+	{nil, []string{"testing/testbed", "storage/store/storetest"}, "it is for tests"},
 	{
-		[]string{"state", "mvcc", "lease", "member"},
+		[]string{"state", "state/mvcc", "state/lease", "state/member"},
 		[]string{"math/rand", "crypto/rand", "os"},
 		"applying an entry must give the same result on every member",
 	},
 	{
-		[]string{"soak", "doctor", "bench"},
-		[]string{"etcdapi", "node", "state", "mvcc", "lease", "store", "wire"},
+		[]string{"tools/soak", "tools/doctor", "tools/bench"},
+		[]string{"api", "node", "state", "state/mvcc", "state/lease", "storage/store", "wire"},
 		"the tools use only the public API, so that they work on etcd too",
 	},
 }
@@ -121,7 +121,7 @@ func TestBannedImportsStayOut(t *testing.T) {
 // that these packages know of time is the monotonic reading that node passes in.
 func TestCoreReadsNoClockAndStartsNoGoroutine(t *testing.T) {
 	forbidden := regexp.MustCompile(`(?m)\btime\.(Now|Since|Until|After|Sleep|Tick|New)|^\s*go |\.Go\(`)
-	for _, pkg := range []string{"replica", "raftlog", "state", "mvcc", "lease", "member", "watch"} {
+	for _, pkg := range []string{"node/replica", "storage/raftlog", "state", "state/mvcc", "state/lease", "state/member", "state/watch"} {
 		names, _ := filepath.Glob("../../internal/" + pkg + "/*.go")
 		if len(names) == 0 {
 			t.Errorf("there is no package %s", pkg)

@@ -16,7 +16,7 @@ import (
 	"github.com/coder/websocket"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/tenure-db/tenure/internal/testbed"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
 )
 
 const watchKey = `{"create_request":{"key":"aw=="}}` // the key "k"

@@ -13,9 +13,9 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/tenure-db/tenure/internal/doctor"
-	"github.com/tenure-db/tenure/internal/probe"
-	"github.com/tenure-db/tenure/internal/testbed"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
+	"github.com/tenure-db/tenure/internal/tools/doctor"
+	"github.com/tenure-db/tenure/internal/tools/probe"
 )
 
 func lasting(days int) func(*x509.Certificate) {

@@ -10,9 +10,9 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/tenure-db/tenure/internal/probe"
-	"github.com/tenure-db/tenure/internal/soak"
-	"github.com/tenure-db/tenure/internal/testbed"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
+	"github.com/tenure-db/tenure/internal/tools/probe"
+	"github.com/tenure-db/tenure/internal/tools/soak"
 )
 
 func find(t *testing.T, r *soak.Result, name string) soak.Check {

@@ -1,0 +1,189 @@
+// Package api serves etcd's v3 gRPC services from a node, with etcd's
+// results and error texts. It owns request validation, access checks and the
+// bounds on what clients can make a member hold in memory. Every route into a
+// member, the JSON gateway included, passes through its interceptors.
+package api
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tenure-db/tenure/internal/api/lockpb"
+	"github.com/tenure-db/tenure/internal/backup"
+	"github.com/tenure-db/tenure/internal/node"
+	"github.com/tenure-db/tenure/internal/state"
+	"github.com/tenure-db/tenure/internal/wire"
+)
+
+// Options configures an API. A zero field takes the default in its comment.
+type Options struct {
+	// Auth configures tokens, passwords and certificate names.
+	Auth AuthOptions
+	// Cluster configures the checks on membership changes.
+	Cluster ClusterOptions
+	// Snapshotter builds the files that the Snapshot call sends. Without one,
+	// the call is refused.
+	Snapshotter *backup.Snapshotter
+
+	// MaxRequestBytes bounds a write, and sizes watch fragments (1.5 MiB).
+	MaxRequestBytes int
+	// MaxTxnOps bounds the operations along any path of a transaction (128).
+	MaxTxnOps int
+	// MaxStreams bounds the streams and waiting lock calls of all clients
+	// together (100,000).
+	MaxStreams int
+	// MaxWatchers bounds the watchers of all clients together (1,000,000).
+	MaxWatchers int
+	// ReadBudgetBytes bounds the large read responses that clients have yet to
+	// take (256 MiB). A larger response is built only when it would be alone.
+	ReadBudgetBytes int64
+	// WatchBudgetBytes does the same for large watch responses (64 MiB).
+	WatchBudgetBytes int64
+	// QuotaBytes is the quota that Status reports.
+	QuotaBytes int64
+
+	// ProgressInterval is how often an idle watcher that asked for progress
+	// hears the revision (10 minutes; at least 100 ms).
+	ProgressInterval time.Duration
+	// SlowRequest is how long a unary call may take before it is logged (300 ms).
+	SlowRequest time.Duration
+
+	// Logger receives warnings. Nil discards them.
+	Logger *slog.Logger
+	// Metrics receives the package's series. Nil exports none.
+	Metrics prometheus.Registerer
+}
+
+func (o Options) withDefaults() Options {
+	o.MaxRequestBytes = cmp.Or(o.MaxRequestBytes, 1536<<10)
+	o.MaxTxnOps = cmp.Or(o.MaxTxnOps, 128)
+	o.MaxStreams = cmp.Or(o.MaxStreams, 100_000)
+	o.MaxWatchers = cmp.Or(o.MaxWatchers, 1_000_000)
+	o.ReadBudgetBytes = cmp.Or(o.ReadBudgetBytes, 256<<20)
+	o.WatchBudgetBytes = cmp.Or(o.WatchBudgetBytes, 64<<20)
+	o.ProgressInterval = max(cmp.Or(o.ProgressInterval, 10*time.Minute), 100*time.Millisecond)
+	o.SlowRequest = cmp.Or(o.SlowRequest, 300*time.Millisecond)
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	return o
+}
+
+// API is one member's set of services. Each service is a small type of its own
+// that embeds *API for what they share.
+type API struct {
+	node    *node.Node
+	opts    Options
+	log     *slog.Logger
+	access  *access
+	metrics *metrics
+	health  *health.Server
+
+	streams, watchers     *quota
+	readBytes, watchBytes *budget
+
+	// warnedAt is the tenth of a second in which a slow call was last logged.
+	warnedAt atomic.Int64
+
+	// closing ends when Close is called.
+	closing context.Context
+	close   context.CancelFunc
+}
+
+// New returns the services of n.
+func New(n *node.Node, o Options) (*API, error) {
+	o = o.withDefaults()
+	access, err := newAccess(n, o)
+	if err != nil {
+		return nil, err
+	}
+	m := newMetrics(o.Metrics)
+	a := &API{
+		node: n, opts: o, log: o.Logger, access: access, metrics: m,
+		health:     health.NewServer(),
+		streams:    m.newQuota("streams", o.MaxStreams),
+		watchers:   m.newQuota("watchers", o.MaxWatchers),
+		readBytes:  m.newBudget("read_bytes", o.ReadBudgetBytes),
+		watchBytes: m.newBudget("watch_bytes", o.WatchBudgetBytes),
+	}
+	a.closing, a.close = context.WithCancel(context.Background())
+	return a, nil
+}
+
+// requestOverheadBytes is what a message may exceed MaxRequestBytes by and still
+// be read, so that it gets etcd's refusal and not gRPC's.
+const requestOverheadBytes = 512 << 10
+
+// ServerOptions returns what a gRPC server must be built with to serve the
+// API: the codec, the interceptors and the limits on message size.
+func (a *API) ServerOptions() []grpc.ServerOption {
+	return []grpc.ServerOption{
+		grpc.ForceServerCodecV2(codec{a.metrics}),
+		grpc.ChainUnaryInterceptor(a.interceptUnary),
+		grpc.ChainStreamInterceptor(a.interceptStream),
+		grpc.MaxRecvMsgSize(a.opts.MaxRequestBytes + requestOverheadBytes),
+	}
+}
+
+// Register adds every service to s. One API may serve several servers.
+func (a *API) Register(s *grpc.Server) {
+	s.RegisterService(kvServiceDesc(), kvService{API: a})
+	pb.RegisterWatchServer(s, watchService{API: a})
+	pb.RegisterLeaseServer(s, leaseService{API: a})
+	pb.RegisterMaintenanceServer(s, maintenanceService{API: a})
+	pb.RegisterAuthServer(s, authService{API: a})
+	pb.RegisterClusterServer(s, clusterService{API: a})
+	lockpb.RegisterLockServer(s, lockService{API: a})
+	lockpb.RegisterElectionServer(s, electionService{API: a})
+	grpc_health_v1.RegisterHealthServer(s, a.health)
+	a.metrics.declare(s.GetServiceInfo())
+}
+
+// Close ends open streams and waiting lock calls with an error on which
+// clients turn to another member. Other calls go on until the node stops.
+func (a *API) Close() {
+	a.health.Shutdown()
+	a.close()
+}
+
+// header returns a response header that names the given revision.
+func (a *API) header(revision int64) *pb.ResponseHeader {
+	s := a.node.Status()
+	return &pb.ResponseHeader{ClusterId: s.ClusterID, MemberId: s.MemberID, Revision: revision, RaftTerm: s.Term}
+}
+
+// propose replicates a request on behalf of the caller in ctx.
+func (a *API) propose(ctx context.Context, kind wire.Kind, request proto.Message) (state.Result, error) {
+	return a.proposeEncoded(ctx, kind, request, nil)
+}
+
+// proposeEncoded is propose for a request whose encoding may be at hand.
+func (a *API) proposeEncoded(ctx context.Context, kind wire.Kind, request proto.Message, body []byte) (_ state.Result, err error) {
+	if body == nil {
+		if body, err = proto.Marshal(request); err != nil {
+			return state.Result{}, err
+		}
+	}
+	if len(body) > a.opts.MaxRequestBytes {
+		return state.Result{}, rpctypes.ErrGRPCRequestTooLarge
+	}
+	return a.node.Do(ctx, wire.Command{Kind: kind, Caller: callerFrom(ctx), Body: body})
+}
+
+// view returns the state to answer a read from: the member's own if
+// serializable, and otherwise one that has every acknowledged write.
+func (a *API) view(ctx context.Context, serializable bool) (*state.View, error) {
+	if serializable {
+		return a.node.View(), nil
+	}
+	return a.node.Read(ctx)
+}

@@ -1,0 +1,105 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"math/rand/v2"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"go.etcd.io/etcd/client/pkg/v3/types"
+
+	"github.com/tenure-db/tenure/internal/state"
+	"github.com/tenure-db/tenure/internal/state/member"
+	"github.com/tenure-db/tenure/internal/wire"
+)
+
+// ClusterOptions configures the checks on membership changes.
+type ClusterOptions struct {
+	// MaxLearners is the most learners that this member will agree to. Zero
+	// allows none.
+	MaxLearners int
+	// SkipQuorumChecks allows changes that leave the cluster without a quorum.
+	SkipQuorumChecks bool
+}
+
+// clusterService serves etcd's Cluster service. As in etcd, its headers carry
+// no revision.
+type clusterService struct {
+	*API
+	pb.UnsafeClusterServer
+}
+
+func (s clusterService) MemberList(ctx context.Context, r *pb.MemberListRequest) (*pb.MemberListResponse, error) {
+	v, err := s.view(ctx, !r.Linearizable)
+	if err != nil {
+		return nil, err
+	}
+	if err := v.Auth.Admit(callerFrom(ctx)); err != nil {
+		return nil, err
+	}
+	return &pb.MemberListResponse{Header: s.header(0), Members: v.Cluster.Proto()}, nil
+}
+
+func (s clusterService) MemberAdd(ctx context.Context, r *pb.MemberAddRequest) (*pb.MemberAddResponse, error) {
+	urls, err := types.NewURLs(r.PeerURLs)
+	if err != nil {
+		return nil, rpctypes.ErrGRPCMemberBadURLs
+	}
+	// A random ID lets a member be replaced at once under the same URL.
+	added := member.Member{ID: 1 + rand.Uint64N(math.MaxUint64-2), PeerURLs: urls.StringSlice(), Learner: r.IsLearner}
+	members, err := s.change(ctx, member.Add(added, s.opts.Cluster.MaxLearners), func(c *member.Cluster) error {
+		return c.SafeToAdd(r.IsLearner, s.reachable)
+	})
+	return &pb.MemberAddResponse{Header: s.header(0), Member: added.Proto(), Members: members}, err
+}
+
+func (s clusterService) MemberRemove(ctx context.Context, r *pb.MemberRemoveRequest) (*pb.MemberRemoveResponse, error) {
+	members, err := s.change(ctx, member.Remove(r.ID), func(c *member.Cluster) error {
+		return c.SafeToRemove(r.ID, s.reachable)
+	})
+	return &pb.MemberRemoveResponse{Header: s.header(0), Members: members}, err
+}
+
+func (s clusterService) MemberUpdate(ctx context.Context, r *pb.MemberUpdateRequest) (*pb.MemberUpdateResponse, error) {
+	if _, err := types.NewURLs(r.PeerURLs); err != nil {
+		return nil, rpctypes.ErrGRPCMemberBadURLs
+	}
+	members, err := s.change(ctx, member.Update(r.ID, r.PeerURLs), nil)
+	return &pb.MemberUpdateResponse{Header: s.header(0), Members: members}, err
+}
+
+// MemberPromote leaves it to the leader, which alone knows, to refuse a learner
+// that has not caught up.
+func (s clusterService) MemberPromote(ctx context.Context, r *pb.MemberPromoteRequest) (*pb.MemberPromoteResponse, error) {
+	members, err := s.change(ctx, member.Promote(r.ID), (*member.Cluster).SafeToPromote)
+	return &pb.MemberPromoteResponse{Header: s.header(0), Members: members}, err
+}
+
+func (s clusterService) reachable(id uint64) bool {
+	return id == s.node.Status().MemberID || s.node.Connected(id)
+}
+
+// change replicates a membership command that passes its quorum check, if it
+// has one, and returns the members that result.
+func (s clusterService) change(ctx context.Context, cmd wire.Command, safe func(*member.Cluster) error) ([]*pb.Member, error) {
+	if len(cmd.Body) > s.opts.MaxRequestBytes {
+		return nil, rpctypes.ErrGRPCRequestTooLarge
+	}
+	if safe != nil && !s.opts.Cluster.SkipQuorumChecks {
+		if err := confirmRefusal(ctx, s.node, func(v *state.View) error { return safe(v.Cluster) }); err != nil {
+			return nil, err
+		}
+	}
+	cmd.Caller = callerFrom(ctx)
+	result, err := s.node.Do(ctx, cmd)
+	if err != nil {
+		return nil, err
+	}
+	response, ok := result.Response.(interface{ GetMembers() []*pb.Member })
+	if !ok {
+		return nil, fmt.Errorf("a membership change gave a %T", result.Response)
+	}
+	return response.GetMembers(), nil
+}

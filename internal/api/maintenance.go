@@ -1,0 +1,148 @@
+package api
+
+import (
+	"context"
+	"errors"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/tenure-db/tenure/internal/state"
+	"github.com/tenure-db/tenure/internal/state/mvcc"
+	"github.com/tenure-db/tenure/internal/version"
+	"github.com/tenure-db/tenure/internal/wire"
+)
+
+var (
+	errNoDowngrade = status.Error(codes.Unimplemented, "etcdserver: Tenure cannot downgrade in place; to move to etcd, save a snapshot and restore it with etcdutl")
+	errNoSnapshots = status.Error(codes.Unimplemented, "etcdserver: this server does not make snapshots")
+)
+
+type maintenanceService struct {
+	*API
+	pb.UnsafeMaintenanceServer
+}
+
+func (s maintenanceService) Status(context.Context, *pb.StatusRequest) (*pb.StatusResponse, error) {
+	view, raft := s.node.View(), s.node.Status()
+	response := &pb.StatusResponse{
+		Header:           s.header(view.KV.Revision()),
+		Version:          version.Etcd,
+		StorageVersion:   version.Etcd,
+		Leader:           raft.Leader,
+		RaftIndex:        max(raft.Commit, raft.Applied),
+		RaftAppliedIndex: raft.Applied,
+		RaftTerm:         raft.Term,
+		IsLearner:        raft.Learner,
+		// Tools take it that the size in use is a part of the whole, which
+		// compression would make untrue.
+		DbSize:        max(s.node.Store().DiskBytes(), view.LogicalBytes()),
+		DbSizeInUse:   view.LogicalBytes(),
+		DbSizeQuota:   s.opts.QuotaBytes,
+		DowngradeInfo: &pb.DowngradeInfo{},
+	}
+	if raft.Leader == 0 {
+		response.Errors = append(response.Errors, rpctypes.ErrNoLeader.Error())
+	}
+	for _, alarm := range alarms(view, pb.AlarmType_NONE) {
+		response.Errors = append(response.Errors, alarm.String())
+	}
+	return response, nil
+}
+
+// alarms returns the raised alarms of one type, or for NONE, of all.
+func alarms(view *state.View, kind pb.AlarmType) []*pb.AlarmMember {
+	var raised []*pb.AlarmMember
+	for _, a := range view.Cluster.Alarms {
+		if kind == pb.AlarmType_NONE || a.Type == kind {
+			raised = append(raised, &pb.AlarmMember{MemberID: a.Member, Alarm: a.Type})
+		}
+	}
+	return raised
+}
+
+func (s maintenanceService) Alarm(ctx context.Context, r *pb.AlarmRequest) (*pb.AlarmResponse, error) {
+	if r.Action == pb.AlarmRequest_GET {
+		// Health checks list alarms, and should not write to the log.
+		view, err := s.node.Read(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return &pb.AlarmResponse{Header: s.header(view.KV.Revision()), Alarms: alarms(view, r.Alarm)}, nil
+	}
+	result, err := s.propose(ctx, wire.Alarm, r)
+	if err != nil {
+		return nil, err
+	}
+	response := result.Response.(*pb.AlarmResponse)
+	response.Header = s.header(result.Revision)
+	return response, nil
+}
+
+// Defragment gives back at once the space that would return by itself. Requests
+// are served meanwhile.
+func (s maintenanceService) Defragment(ctx context.Context, _ *pb.DefragmentRequest) (*pb.DefragmentResponse, error) {
+	compacted := s.node.View().KV.Compacted()
+	if _, err := s.awaitView(ctx, func(v *state.View) bool { return v.KV.Swept() >= compacted }); err != nil {
+		return nil, err
+	}
+	if err := s.node.Store().Reclaim(ctx); err != nil {
+		return nil, err
+	}
+	return &pb.DefragmentResponse{}, nil
+}
+
+// Hash hashes the keys and their history. etcd hashes its whole file, which has
+// no counterpart here.
+func (s maintenanceService) Hash(ctx context.Context, _ *pb.HashRequest) (*pb.HashResponse, error) {
+	kv, err := s.HashKV(ctx, &pb.HashKVRequest{})
+	if err != nil {
+		return nil, err
+	}
+	return &pb.HashResponse{Header: kv.Header, Hash: kv.Hash}, nil
+}
+
+func (s maintenanceService) HashKV(ctx context.Context, r *pb.HashKVRequest) (*pb.HashKVResponse, error) {
+	view := s.node.View()
+	for {
+		hash, err := view.KV.HashKV(r.Revision)
+		if err == nil {
+			return &pb.HashKVResponse{Header: s.header(view.KV.Revision()), Hash: hash.Sum, HashRevision: hash.Revision, CompactRevision: hash.Compacted}, nil
+		}
+		if errors.Is(err, mvcc.ErrStale) {
+			view, err = s.viewAfter(ctx, view)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (s maintenanceService) Snapshot(_ *pb.SnapshotRequest, client pb.Maintenance_SnapshotServer) error {
+	if s.opts.Snapshotter == nil {
+		return errNoSnapshots
+	}
+	return s.opts.Snapshotter.Send(client.Context(), client.Send)
+}
+
+func (s maintenanceService) MoveLeader(ctx context.Context, r *pb.MoveLeaderRequest) (*pb.MoveLeaderResponse, error) {
+	raft := s.node.Status()
+	if raft.Leader != raft.MemberID {
+		return nil, rpctypes.ErrGRPCNotLeader
+	}
+	if target, ok := s.node.View().Cluster.Get(r.TargetID); !ok || target.Learner {
+		return nil, rpctypes.ErrGRPCBadLeaderTransferee
+	}
+	if r.TargetID != raft.MemberID {
+		if err := s.node.MoveLeader(ctx, r.TargetID); err != nil {
+			return nil, err
+		}
+	}
+	return &pb.MoveLeaderResponse{}, nil
+}
+
+func (maintenanceService) Downgrade(context.Context, *pb.DowngradeRequest) (*pb.DowngradeResponse, error) {
+	return nil, errNoDowngrade
+}

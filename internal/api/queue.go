@@ -1,0 +1,193 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/tenure-db/tenure/internal/state"
+	"github.com/tenure-db/tenure/internal/state/mvcc"
+	"github.com/tenure-db/tenure/internal/state/watch"
+)
+
+// defaultSessionTTL is the TTL, in seconds, of the lease granted to a caller
+// that brings none.
+const defaultSessionTTL = 60
+
+var errSessionExpired = status.Error(codes.Unknown, "mutex: session is expired")
+
+// queue is the callers of one lock or election, laid out as the Go client's
+// concurrency package has them: one key each, "name/lease in hex", attached to
+// that lease. The oldest key holds the lock.
+type queue struct {
+	*API
+	prefix, end []byte
+}
+
+// place is one caller's key in a queue, and the revision that created it.
+type place struct {
+	key            []byte
+	created, lease int64
+}
+
+func (a *API) queue(name []byte) queue {
+	return queue{API: a, prefix: append(bytes.Clone(name), '/'), end: append(bytes.Clone(name), '/'+1)}
+}
+
+// acquire joins the queue and waits to be first, at the returned revision. A
+// caller that is in the queue already keeps its place. One that fails leaves.
+func (q queue) acquire(ctx context.Context, leaseID int64, value []byte, replaceValue bool) (p place, revision int64, err error) {
+	err = q.longLived(ctx, func(ctx context.Context) error {
+		allowed := func(v *state.View) error { return v.Auth.CheckRange(callerFrom(ctx), q.prefix, q.end) }
+		if err := confirmRefusal(ctx, q.node, allowed); err != nil {
+			return err
+		}
+		// Were these writes abandoned midway, a key that nobody knew of could
+		// hold the lock. The node's own timeout still bounds them.
+		steadfast := context.WithoutCancel(ctx)
+		if p, err = q.join(steadfast, leaseID, value, replaceValue); err != nil {
+			return err
+		}
+		if revision, err = q.awaitTurn(ctx, p); err != nil && !errors.Is(err, errSessionExpired) {
+			if _, err := q.commit(steadfast, p.ifHeld(deleteOp(p.key))); err != nil {
+				q.log.Warn("a failed lock call's key stays until its lease ends", "lease", fmt.Sprintf("%x", p.lease), "error", err)
+			}
+		}
+		return err
+	})
+	return p, revision, err
+}
+
+func (q queue) join(ctx context.Context, leaseID int64, value []byte, replaceValue bool) (place, error) {
+	if leaseID == 0 {
+		granted, err := q.grantLease(ctx, 0, defaultSessionTTL)
+		if err != nil {
+			return place{}, err
+		}
+		leaseID = granted.ID
+	}
+	p := place{key: fmt.Appendf(nil, "%s%x", q.prefix, leaseID), lease: leaseID}
+	txn := p.ifHeld(putOp(p.key, value, leaseID)) // Created at zero means absent.
+	txn.Failure = []*pb.RequestOp{{Request: &pb.RequestOp_RequestRange{RequestRange: &pb.RangeRequest{Key: p.key}}}}
+	response, err := q.commit(ctx, txn)
+	if err != nil {
+		return place{}, err
+	}
+	if response.Succeeded {
+		p.created = response.Header.Revision
+		return p, nil
+	}
+	existing := response.Responses[0].GetResponseRange().Kvs[0]
+	p.created = existing.CreateRevision
+	if replaceValue && !bytes.Equal(existing.Value, value) {
+		_, err = q.commit(ctx, p.ifHeld(putOp(p.key, value, leaseID)))
+	}
+	return p, err
+}
+
+// awaitTurn returns a revision, no older than the call, at which p is first in
+// the queue and its lease is alive.
+func (q queue) awaitTurn(ctx context.Context, p place) (int64, error) {
+	for waited := false; ; waited = true {
+		view := q.node.View()
+		ahead, err := q.ahead(ctx, view, p)
+		if err == nil && ahead == nil && waited {
+			// This member may be cut off, and unaware that the lease has ended.
+			if view, err = q.node.Read(ctx); err == nil {
+				ahead, err = q.ahead(ctx, view, p)
+			}
+		}
+		switch {
+		case errors.Is(err, mvcc.ErrStale):
+			_, err = q.viewAfter(ctx, view)
+		case err != nil:
+		case ahead == nil:
+			return view.KV.Revision(), nil
+		default:
+			err = q.awaitDeletion(ctx, view, ahead.Key, p.key)
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+}
+
+// ahead returns the key just before p, or nil if p is first.
+func (q queue) ahead(ctx context.Context, view *state.View, p place) (*mvccpb.KeyValue, error) {
+	own, err := firstKey(ctx, view, &pb.RangeRequest{Key: p.key})
+	if err != nil {
+		return nil, err
+	}
+	if _, alive := view.Leases.Get(p.lease); !alive || own.GetCreateRevision() != p.created {
+		return nil, errSessionExpired
+	}
+	return firstKey(ctx, view, &pb.RangeRequest{
+		Key: q.prefix, RangeEnd: q.end, Limit: 1, KeysOnly: true, MaxCreateRevision: p.created - 1,
+		SortTarget: pb.RangeRequest_CREATE, SortOrder: pb.RangeRequest_DESCEND,
+	})
+}
+
+// holder returns the oldest key, or nil if there is none.
+func (q queue) holder(ctx context.Context, view *state.View) (*mvccpb.KeyValue, error) {
+	return firstKey(ctx, view, &pb.RangeRequest{
+		Key: q.prefix, RangeEnd: q.end, Limit: 1,
+		SortTarget: pb.RangeRequest_CREATE, SortOrder: pb.RangeRequest_ASCEND,
+	})
+}
+
+func firstKey(ctx context.Context, view *state.View, r *pb.RangeRequest) (*mvccpb.KeyValue, error) {
+	if err := view.Auth.CheckRange(callerFrom(ctx), r.Key, r.RangeEnd); err != nil {
+		return nil, err
+	}
+	response, err := view.KV.Range(r)
+	if err != nil || len(response.Kvs) == 0 {
+		return nil, err
+	}
+	return response.Kvs[0], nil
+}
+
+// awaitDeletion returns when one of the keys may have been deleted since view,
+// or permissions have changed.
+func (q queue) awaitDeletion(ctx context.Context, view *state.View, keys ...[]byte) error {
+	stream := q.node.Watches().NewStream()
+	defer stream.Close()
+	permissions := view.Auth
+	for _, key := range keys {
+		if _, _, err := stream.Add(watch.Request{Key: key, Start: view.KV.Revision() + 1, NoPut: true}); err != nil {
+			return err
+		}
+	}
+	for q.node.View().Auth == permissions {
+		if _, due, err := stream.Next(minBatchBytes); due || err != nil {
+			return err
+		}
+		select {
+		case <-stream.Ready():
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// ifHeld returns a transaction that runs op if p's key has not been replaced.
+func (p place) ifHeld(op *pb.RequestOp) *pb.TxnRequest {
+	return &pb.TxnRequest{
+		Compare: []*pb.Compare{{Key: p.key, Target: pb.Compare_CREATE, TargetUnion: &pb.Compare_CreateRevision{CreateRevision: p.created}}},
+		Success: []*pb.RequestOp{op},
+	}
+}
+
+func putOp(key, value []byte, leaseID int64) *pb.RequestOp {
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: key, Value: value, Lease: leaseID}}}
+}
+
+func deleteOp(key []byte) *pb.RequestOp {
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: &pb.DeleteRangeRequest{Key: key}}}
+}

@@ -1,0 +1,85 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/tenure-db/tenure/internal/api/lockpb"
+)
+
+var queueName = []byte("name")
+
+func (s *served) awaitKeys(n int) {
+	s.t.Helper()
+	s.await(fmt.Sprint("there are ", n, " keys"), func() bool { return s.api.node.View().KV.Len() == n })
+}
+
+// queueUp starts a call that joins the queue, and returns where its error will go.
+func queueUp[Request, Response, Option any](ctx context.Context, s *served, call func(context.Context, Request, ...Option) (Response, error), r Request) <-chan error {
+	keys, result := s.api.node.View().KV.Len(), make(chan error, 1)
+	go func() {
+		_, err := call(ctx, r)
+		result <- err
+	}()
+	s.awaitKeys(keys + 1)
+	return result
+}
+
+func TestLockPassesInOrderToCallersThatAreStillThere(t *testing.T) {
+	s := serve(t, Options{})
+	first, doomed, third := s.lease(), s.lease(), s.lease()
+	held := must(s.Lock(s.ctx, &lockpb.LockRequest{Name: queueName, Lease: first}))
+	if again := must(s.Lock(s.ctx, &lockpb.LockRequest{Name: queueName, Lease: first})); string(again.Key) != fmt.Sprintf("name/%x", first) {
+		t.Fatalf("key is %q", again.Key)
+	}
+	impatient, giveUp := context.WithCancel(s.ctx)
+	expired := queueUp(s.ctx, s, s.Lock, &lockpb.LockRequest{Name: queueName, Lease: doomed})
+	queueUp(impatient, s, s.Lock, &lockpb.LockRequest{Name: queueName, Lease: s.lease()})
+	next := queueUp(s.ctx, s, s.Lock, &lockpb.LockRequest{Name: queueName, Lease: third})
+	last := queueUp(s.ctx, s, s.Lock, &lockpb.LockRequest{Name: queueName})
+
+	must(s.LeaseRevoke(s.ctx, &pb.LeaseRevokeRequest{ID: doomed}))
+	s.wantError(<-expired, errSessionExpired)
+	giveUp()
+	s.awaitKeys(3)
+	if len(next)+len(last) > 0 {
+		t.Fatal("a waiter returned while the lock was held")
+	}
+	must(s.Unlock(s.ctx, &lockpb.UnlockRequest{Key: held.Key}))
+	s.wantError(<-next, nil)
+	must(s.LeaseRevoke(s.ctx, &pb.LeaseRevokeRequest{ID: third}))
+	s.wantError(<-last, nil)
+}
+
+func TestObserverFollowsLeadersAndADeposedOneCannotProclaim(t *testing.T) {
+	s := serve(t, Options{})
+	_, err := s.Leader(s.ctx, &lockpb.LeaderRequest{Name: queueName})
+	s.wantError(err, errNoneElected)
+	observer := must(s.Observe(s.ctx, &lockpb.LeaderRequest{Name: queueName}))
+	observe := func(want string) {
+		t.Helper()
+		if got := must(observer.Recv()).Kv.Value; string(got) != want {
+			t.Fatalf("observed %q, want %q", got, want)
+		}
+	}
+	a := must(s.Campaign(s.ctx, &lockpb.CampaignRequest{Name: queueName, Lease: s.lease(), Value: []byte("a")})).Leader
+	observe("a")
+	doomed := s.lease()
+	expired := queueUp(s.ctx, s, s.Campaign, &lockpb.CampaignRequest{Name: queueName, Lease: doomed, Value: []byte("doomed")})
+	b := queueUp(s.ctx, s, s.Campaign, &lockpb.CampaignRequest{Name: queueName, Lease: s.lease(), Value: []byte("b")})
+	must(s.Proclaim(s.ctx, &lockpb.ProclaimRequest{Leader: a, Value: []byte("a again")}))
+	observe("a again")
+
+	must(s.LeaseRevoke(s.ctx, &pb.LeaseRevokeRequest{ID: doomed}))
+	must(s.Resign(s.ctx, &lockpb.ResignRequest{Leader: a}))
+	s.wantError(<-expired, errNotElected)
+	s.wantError(<-b, nil)
+	observe("b")
+	_, err = s.Proclaim(s.ctx, &lockpb.ProclaimRequest{Leader: a})
+	s.wantError(err, errNotElected)
+	_, err = s.Resign(s.ctx, &lockpb.ResignRequest{})
+	s.wantError(err, errNoLeaderKey)
+}

@@ -1,0 +1,341 @@
+// Package replica owns one member's part in consensus and the lease clock, as
+// a step function: the caller feeds it inputs, calls Turn, and does the work
+// that comes back. It starts no goroutine and reads no clock, so the simulator
+// runs exactly what production runs.
+//
+// It promises that a command applies at most once, that a read sees every write
+// acknowledged before it, and that the lease clock never outruns real time.
+package replica
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/tenure-db/tenure/internal/state"
+	"github.com/tenure-db/tenure/internal/storage/raftlog"
+	"github.com/tenure-db/tenure/internal/wire"
+)
+
+// ErrLogLost means that the leader counts on entries which this member once
+// acknowledged and no longer has.
+var ErrLogLost = errors.New("this member's raft log has lost entries that it acknowledged")
+
+const (
+	maxMessageBytes  = 1 << 20
+	maxInflightBytes = 16 << 20
+	maxInflightCount = 512
+	maxApplyingBytes = 8 << 20
+	// maxQueuedAppends bounds the work that piles up behind a stalled disk.
+	maxQueuedAppends = 4096
+)
+
+// Config describes a replica.
+type Config struct {
+	ID uint64
+	// Origin must differ on each start. It ties results to this process.
+	Origin uint64
+	// ElectionTimeout must be at least twice Heartbeat.
+	Heartbeat, ElectionTimeout time.Duration
+	// RequestTimeout is how long a command or read waits for its answer.
+	RequestTimeout time.Duration
+	QuotaBytes     int64
+	// FlushEntries is how far the durable state may trail the applied one.
+	FlushEntries uint64
+	// CatchUpEntries is how much log is kept for members that lag.
+	CatchUpEntries uint64
+	Logger         *slog.Logger
+}
+
+// Envelope is a message and the member that it is for.
+type Envelope struct {
+	To uint64
+	wire.Message
+}
+
+// Work is what the caller must do after a turn. It is valid until the next one.
+type Work struct {
+	// Send may be lost. A raft MsgSnap stands for a transfer of the whole
+	// state, whose end the caller reports with SnapshotSent.
+	Send []Envelope
+	// Appends go to Persist in order, and Applies to an Applier in order.
+	Appends []Append
+	Applies []Apply
+	// Answered requests have their Result.
+	Answered []*Request
+	// Flush asks for the state to be made durable, and reported with Durable.
+	Flush bool
+	// Truncate, unless zero, is an index up to which the log should be dropped.
+	Truncate uint64
+	// LostClock is real time that the lease clock will never count.
+	LostClock time.Duration
+	// Wake is when to turn again if there is no input before then.
+	Wake time.Duration
+}
+
+// Status is a replica's view of the cluster.
+type Status struct {
+	Leader, Term, Commit uint64
+	// Alone is set while this is the only member and has applied all that was
+	// ever acknowledged, so that its own view is linearizable.
+	Alone bool
+	// HandingOver is set while this leader waits for its successor to take
+	// over. It proposes nothing meanwhile.
+	HandingOver bool
+}
+
+// Replica is not safe for concurrent use.
+type Replica struct {
+	cfg  Config
+	raft *raft.RawNode
+	log  *raftlog.Log
+	view *state.View
+	hard raftlog.HardState
+
+	status Status
+
+	now, nextTick time.Duration
+	applied       []Applied // Results that wait for the next turn.
+	work, spare   Work
+
+	requests   requests
+	reads      reads
+	office     *office // Nil unless this member leads.
+	peers      map[uint64]*peer
+	lastAck    ack
+	hurry      hurry
+	appends    backlog
+	applies    backlog
+	retention  retention
+	clockMoved time.Duration // When the applied lease clock last advanced.
+	// configFrom is the index of the last snapshot, whose membership raft
+	// adopted at once. Older views must not undo that.
+	configFrom uint64
+}
+
+// New returns a replica that continues from a recovered log and state.
+func New(cfg Config, log *raftlog.Log, view *state.View, now time.Duration) (*Replica, error) {
+	r := &Replica{
+		cfg: cfg, log: log, view: view, hard: log.HardState(),
+		now: now, nextTick: now + cfg.Heartbeat, clockMoved: now,
+		peers: map[uint64]*peer{},
+	}
+	// The commit index is saved lazily, so the state can be ahead of it.
+	r.hard.Commit = max(r.hard.Commit, view.Index)
+	var err error
+	r.raft, err = raft.NewRawNode(&raft.Config{
+		ID:                        cfg.ID,
+		HeartbeatTick:             1,
+		ElectionTick:              r.electionTicks(),
+		Storage:                   storage{log, r},
+		Applied:                   view.Index,
+		AsyncStorageWrites:        true,
+		MaxSizePerMsg:             maxMessageBytes,
+		MaxCommittedSizePerReady:  maxApplyingBytes,
+		MaxUncommittedEntriesSize: maxQueuedBytes,
+		MaxInflightMsgs:           maxInflightCount,
+		MaxInflightBytes:          maxInflightBytes,
+		CheckQuorum:               true,
+		PreVote:                   true,
+		StepDownOnRemoval:         true,
+		DisableProposalForwarding: true,
+		Logger:                    raftLogger{cfg.Logger},
+	})
+	if err != nil {
+		return nil, err
+	}
+	r.observe()
+	r.hurryElection()
+	return r, nil
+}
+
+func (r *Replica) electionTicks() int { return int(r.cfg.ElectionTimeout / r.cfg.Heartbeat) }
+
+// Status returns what the replica knew at the end of its last turn.
+func (r *Replica) Status() Status { return r.status }
+
+// Receive takes a message from another member. Snapshots go to OfferSnapshot.
+func (r *Replica) Receive(from uint64, m wire.Message) error {
+	if r.view.Cluster.IsRemoved(from) {
+		return nil
+	}
+	if p := r.peers[from]; p != nil {
+		p.silentTicks = 0
+	}
+	if m.Forward != nil {
+		r.takeForward(m.Forward)
+		return nil
+	}
+	if !r.admits(from, m.Raft) {
+		return nil
+	}
+	if m.Raft.GetType() == raftpb.MsgHeartbeat && m.Raft.GetTerm() >= r.raft.BasicStatus().GetTerm() {
+		r.lastAck = ack{}
+		if _, last := r.log.Span(); m.Raft.GetCommit() > last {
+			return fmt.Errorf("%w: it ends at %d, and the leader knows of %d", ErrLogLost, last, m.Raft.GetCommit())
+		}
+	}
+	r.step(m.Raft)
+	return nil
+}
+
+// admits keeps from raft the messages that no honest peer sends, and those that
+// would add to a disk queue that is already full.
+func (r *Replica) admits(from uint64, m *raftpb.Message) bool {
+	if m.GetFrom() != from || m.GetTo() != r.cfg.ID {
+		return false
+	}
+	switch m.GetType() {
+	case raftpb.MsgApp, raftpb.MsgVote, raftpb.MsgPreVote:
+		return m.GetTerm() > 0 && r.appends.count < maxQueuedAppends
+	case raftpb.MsgAppResp, raftpb.MsgVoteResp, raftpb.MsgPreVoteResp, raftpb.MsgHeartbeat,
+		raftpb.MsgHeartbeatResp, raftpb.MsgTimeoutNow, raftpb.MsgReadIndexResp:
+		return m.GetTerm() > 0
+	case raftpb.MsgReadIndex:
+		return len(m.GetEntries()) == 1
+	default:
+		return false
+	}
+}
+
+// step gives raft a message. Its errors only say that the message was ignored.
+func (r *Replica) step(m *raftpb.Message) { _ = r.raft.Step(m) }
+
+// Applied takes the outcome of Applier.Apply or Applier.Install.
+func (r *Replica) Applied(a Applied) { r.applied = append(r.applied, a) }
+
+// Turn acts on the inputs so far. The caller must read now from a monotonic
+// clock after giving them: a renewal is then never charged for time that passed
+// before it arrived.
+func (r *Replica) Turn(now time.Duration) *Work {
+	r.now = now
+	// Time is taken in before results are. The other way round, a paused leader
+	// could spend both what was in flight and a fresh allowance.
+	r.advanceClock()
+	for _, a := range r.applied {
+		r.absorb(a)
+	}
+	clear(r.applied)
+	r.applied = r.applied[:0]
+
+	if now >= r.nextTick {
+		r.tick()
+	}
+	for {
+		r.observe()
+		r.campaignIfDue()
+		r.dispatch()
+		r.lead()
+		r.askReadIndex()
+		if !r.raft.HasReady() {
+			break
+		}
+		r.takeReady()
+	}
+	r.releaseReads()
+
+	r.work.Wake = min(r.tickWake(), r.hurry.wake(), r.clockWake(), r.batchWake())
+	r.work, r.spare = r.spare.emptied(), r.work
+	return &r.spare
+}
+
+func (w *Work) emptied() Work {
+	return Work{Send: emptied(w.Send), Appends: emptied(w.Appends), Applies: emptied(w.Applies), Answered: emptied(w.Answered)}
+}
+
+// emptied keeps a slice's array for reuse, but not what it pointed to.
+func emptied[T any](s []T) []T {
+	clear(s)
+	return s[:0]
+}
+
+// tickWake lets a lone member sleep while it has nothing to time out.
+func (r *Replica) tickWake() time.Duration {
+	if r.status.Alone && len(r.requests.open) == 0 && !r.reads.pending() {
+		return r.nextTick + time.Minute
+	}
+	return r.nextTick
+}
+
+// tick never makes up for missed ticks: a member that was paused or starved
+// should hear from the others before it concludes anything about them.
+func (r *Replica) tick() {
+	r.nextTick = r.now + r.cfg.Heartbeat
+	r.raft.Tick()
+	for _, p := range r.peers {
+		p.silentTicks++
+	}
+	r.expireRequests()
+	r.expireReads()
+	r.watchDisk()
+}
+
+// observe catches up with raft's term and leader.
+func (r *Replica) observe() {
+	s, before := r.raft.BasicStatus(), r.status
+	r.status.Leader, r.status.Term, r.status.Commit = s.Lead, s.GetTerm(), s.GetCommit()
+	r.status.HandingOver = s.LeadTransferee != raft.None
+	leads := s.RaftState == raft.StateLeader
+	if r.status.Leader != before.Leader || r.status.Term != before.Term {
+		r.reads.askAgain()
+		r.noteElection(r.status.Term != before.Term)
+	}
+	if r.office != nil && (!leads || r.office.term != r.status.Term) {
+		r.office = nil
+	}
+	if r.office == nil && leads {
+		r.office = newOffice(r.status.Term)
+	}
+	if o := r.office; o != nil && !o.open && r.view.Term == o.term {
+		r.openOffice()
+	}
+	sole := r.office != nil && r.office.open && len(r.view.Cluster.Members) == 1
+	r.status.Alone = sole && (before.Alone || len(r.office.inflight) == 0)
+}
+
+func (r *Replica) takeReady() {
+	ready := r.raft.Ready()
+	for _, rs := range ready.ReadStates {
+		r.takeReadIndex(rs)
+	}
+	for _, m := range ready.Messages {
+		switch m.GetTo() {
+		case raft.LocalAppendThread:
+			r.queueAppend(m)
+		case raft.LocalApplyThread:
+			r.applies.count++
+			r.work.Applies = append(r.work.Applies, Apply{m})
+		default:
+			r.send(m.GetTo(), wire.Message{Raft: m})
+		}
+	}
+}
+
+func (r *Replica) send(to uint64, m wire.Message) {
+	r.work.Send = append(r.work.Send, Envelope{to, m})
+}
+
+func (r *Replica) absorb(a Applied) {
+	before := r.view
+	r.view = a.View
+	if a.View.ClockMicros != before.ClockMicros {
+		r.clockMoved = r.now
+	}
+	// Raft must have the new membership before it hears that the entry applied.
+	if a.View.Cluster != before.Cluster && a.View.Index >= r.configFrom {
+		r.reconfigure()
+	}
+	for _, done := range a.applies {
+		r.applies.finish()
+		r.deliver(done.message.GetResponses())
+	}
+	if r.office != nil {
+		r.office.settle(a.View.Index)
+	}
+	r.settleRequests(a, before.Term)
+	r.considerFlush()
+}

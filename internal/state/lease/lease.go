@@ -1,0 +1,112 @@
+// Package lease owns the leases, their deadlines and the keys attached to them.
+// It reads no clock: deadlines are points on the replicated clock that the
+// caller passes in. It promises that only a grant or a renewal moves a
+// deadline, that its indexes hold exactly the live leases on every member, and
+// that a lease stays due until it is removed.
+package lease
+
+import (
+	"cmp"
+	"iter"
+	"math"
+	"strings"
+
+	"github.com/tenure-db/tenure/internal/state/cowtree"
+)
+
+const (
+	// MaxTTL is the longest TTL, in seconds. It is etcd's.
+	MaxTTL = 9_000_000_000
+
+	microsPerSecond = 1_000_000
+	// The clock stops here, after 290,000 years, so that a deadline always fits.
+	maxClockMicros = math.MaxInt64 - (MaxTTL+1)*microsPerSecond
+)
+
+// Advance returns the clock after some time has passed. The clock never goes
+// back and never overflows.
+func Advance(clockMicros, elapsedMicros int64) int64 {
+	return clockMicros + min(max(elapsedMicros, 0), maxClockMicros-clockMicros)
+}
+
+// Lease is one live lease.
+type Lease struct {
+	ID int64
+	// TTL is the number of seconds that a grant or renewal gives.
+	TTL int64
+	// DeadlineMicros is when the lease falls due, on the replicated clock.
+	DeadlineMicros int64
+}
+
+// Remaining returns the whole seconds left. A lease that is due but not yet
+// removed has zero.
+func (l Lease) Remaining(clockMicros int64) int64 {
+	return max(l.DeadlineMicros-clockMicros, 0) / microsPerSecond
+}
+
+type byID Lease
+
+func (l byID) Key() int64           { return l.ID }
+func (l byID) Compare(id int64) int { return cmp.Compare(l.ID, id) }
+
+type deadline struct{ micros, id int64 }
+
+func (d deadline) Key() deadline { return d }
+func (d deadline) Compare(o deadline) int {
+	return cmp.Or(cmp.Compare(d.micros, o.micros), cmp.Compare(d.id, o.id))
+}
+
+type attachment struct {
+	id  int64
+	key string
+}
+
+func (a attachment) Key() attachment { return a }
+func (a attachment) Compare(o attachment) int {
+	if a.id != o.id {
+		return cmp.Compare(a.id, o.id)
+	}
+	return strings.Compare(a.key, o.key)
+}
+
+// View is the leases at one moment. It is immutable.
+type View struct {
+	leases       cowtree.Tree[int64, byID]
+	keys         cowtree.Tree[attachment, attachment]
+	nextDeadline int64
+}
+
+// Len returns the number of live leases.
+func (v *View) Len() int { return v.leases.Len() }
+
+// Get returns a live lease.
+func (v *View) Get(id int64) (Lease, bool) {
+	l, ok := v.leases.Get(id)
+	return Lease(l), ok
+}
+
+// Keys returns the keys attached to a lease, sorted.
+func (v *View) Keys(id int64) [][]byte {
+	var keys [][]byte
+	for a := range v.keys.From(attachment{id: id}) {
+		if a.id != id {
+			break
+		}
+		keys = append(keys, []byte(a.key))
+	}
+	return keys
+}
+
+// All yields the live leases in order of ID.
+func (v *View) All() iter.Seq[Lease] {
+	return func(yield func(Lease) bool) {
+		for l := range v.leases.Slice(0, v.Len()) {
+			if !yield(Lease(l)) {
+				return
+			}
+		}
+	}
+}
+
+// NextDeadline returns the earliest deadline, if there is any lease.
+func (v *View) NextDeadline() (micros int64, ok bool) { return v.nextDeadline, v.Len() > 0 }

@@ -1,0 +1,160 @@
+package lease
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/tenure-db/tenure/internal/state/cowtree"
+	"github.com/tenure-db/tenure/internal/storage/store"
+)
+
+// A row is the ID, mapped to the TTL and the deadline. Attachments have no
+// rows: each key names its lease.
+const (
+	rowKeyBytes   = 1 + 8
+	rowValueBytes = 8 + 8
+)
+
+// Table is the changing set of leases. It belongs to one goroutine.
+type Table struct {
+	now       View
+	deadlines cowtree.Tree[deadline, deadline]
+	weights   cowtree.Tree[int64, weight]
+	published *View // nil once the table has changed
+	row       [rowKeyBytes + rowValueBytes]byte
+}
+
+// Load reads the leases from a store. The caller then attaches their keys.
+func Load(r store.Reader) (*Table, error) {
+	t := &Table{}
+	return t, Scan(r, func(l Lease) error {
+		t.index(l)
+		return nil
+	})
+}
+
+// Scan calls visit with each stored lease.
+func Scan(r store.Reader, visit func(Lease) error) error {
+	it, err := r.Scan([]byte{store.LeaseRows}, []byte{store.LeaseRows + 1})
+	if err != nil {
+		return err
+	}
+	for ok := it.First(); ok && err == nil; ok = it.Next() {
+		key, value := it.Key(), it.Value()
+		if len(key) != rowKeyBytes || len(value) != rowValueBytes {
+			err = fmt.Errorf("lease: damaged row %x", key)
+			break
+		}
+		err = visit(Lease{
+			ID:             int64(binary.BigEndian.Uint64(key[1:])),
+			TTL:            int64(binary.BigEndian.Uint64(value)),
+			DeadlineMicros: int64(binary.BigEndian.Uint64(value[8:])),
+		})
+	}
+	return errors.Join(err, it.Close())
+}
+
+// View returns the table as it is now.
+func (t *Table) View() *View {
+	if t.published == nil {
+		next, _ := t.deadlines.At(0)
+		t.published = &View{leases: t.now.leases.Freeze(), keys: t.now.keys.Freeze(), nextDeadline: next.micros}
+	}
+	return t.published
+}
+
+// Len returns the number of live leases.
+func (t *Table) Len() int { return t.now.Len() }
+
+// Has reports whether a lease is live.
+func (t *Table) Has(id int64) bool {
+	_, ok := t.now.Get(id)
+	return ok
+}
+
+// Keys returns the keys attached to a lease, sorted.
+func (t *Table) Keys(id int64) [][]byte { return t.now.Keys(id) }
+
+// Grant adds a lease of at least one second. A refusal writes nothing.
+func (t *Table) Grant(b store.Batch, id, ttl, clockMicros int64) (Lease, error) {
+	switch {
+	case id == 0:
+		return Lease{}, rpctypes.ErrGRPCLeaseNotFound
+	case ttl > MaxTTL:
+		return Lease{}, rpctypes.ErrGRPCLeaseTTLTooLarge
+	case t.Has(id):
+		return Lease{}, rpctypes.ErrGRPCLeaseExist
+	}
+	return t.fill(b, Lease{ID: id, TTL: max(ttl, 1)}, clockMicros), nil
+}
+
+// Renew gives a lease its whole TTL again and returns that TTL, or zero if the
+// lease is gone.
+func (t *Table) Renew(b store.Batch, id, clockMicros int64) int64 {
+	l, ok := t.now.Get(id)
+	if ok && l.DeadlineMicros != clockMicros+l.TTL*microsPerSecond {
+		t.deadlines.Delete(deadline{l.DeadlineMicros, id})
+		t.fill(b, l, clockMicros)
+	}
+	return l.TTL
+}
+
+// Remove drops a lease. The caller deletes and detaches its keys.
+func (t *Table) Remove(b store.Batch, id int64) {
+	if l, ok := t.now.leases.Delete(id); ok {
+		t.deadlines.Delete(deadline{l.DeadlineMicros, id})
+		t.published = nil
+		b.Delete(t.rowKey(id))
+	}
+}
+
+// Due returns the first lease, in order of deadline and then ID, whose deadline
+// has come, and how long ago it came.
+func (t *Table) Due(clockMicros int64) (id, lateMicros int64, ok bool) {
+	d, ok := t.deadlines.At(0)
+	if !ok || d.micros > clockMicros {
+		return 0, 0, false
+	}
+	return d.id, clockMicros - d.micros, true
+}
+
+// Move records that a key left one lease for another. Zero means no lease.
+func (t *Table) Move(key []byte, from, to int64) {
+	if from == to {
+		return
+	}
+	t.published = nil
+	if from != 0 {
+		t.now.keys.Delete(attachment{from, string(key)})
+		t.weigh(from, -keyWeight(key))
+	}
+	if to != 0 {
+		t.now.keys.Set(attachment{to, string(key)})
+		t.weigh(to, keyWeight(key))
+	}
+}
+
+func (t *Table) fill(b store.Batch, l Lease, clockMicros int64) Lease {
+	l.DeadlineMicros = clockMicros + l.TTL*microsPerSecond
+	t.index(l)
+	value := t.row[rowKeyBytes:]
+	binary.BigEndian.PutUint64(value, uint64(l.TTL))
+	binary.BigEndian.PutUint64(value[8:], uint64(l.DeadlineMicros))
+	b.Set(t.rowKey(l.ID), value)
+	return l
+}
+
+func (t *Table) index(l Lease) {
+	t.now.leases.Set(byID(l))
+	t.deadlines.Set(deadline{l.DeadlineMicros, l.ID})
+	t.published = nil
+}
+
+func (t *Table) rowKey(id int64) []byte {
+	t.row[0] = store.LeaseRows
+	binary.BigEndian.PutUint64(t.row[1:], uint64(id))
+	return t.row[:rowKeyBytes]
+}

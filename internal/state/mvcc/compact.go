@@ -1,0 +1,109 @@
+package mvcc
+
+import (
+	"errors"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/tenure-db/tenure/internal/storage/store"
+)
+
+// stepBytes bounds how much history one step of background work reads, and so
+// how long it keeps the next batch waiting. A step also reads twice what the
+// batch before it wrote, so that no load can outrun the sweep.
+const stepBytes = 256 << 10
+
+// Compact gives up the history before a revision. The logical size drops at
+// once; Sweep removes the rows afterwards.
+func (w *Writer) Compact(revision int64) error {
+	t := &w.now.totals
+	switch {
+	case revision <= t.compacted:
+		return rpctypes.ErrGRPCCompacted
+	case revision > t.revision:
+		return rpctypes.ErrGRPCFutureRev
+	}
+	superseded, err := w.supersededAt(revision)
+	if err != nil {
+		return w.fail(err)
+	}
+	// The changes at the old compaction point were kept for watchers, so the
+	// sweep has to see them again.
+	if old := startOf(t.compacted); t.cursor.compare(old) > 0 {
+		t.cursor = old
+	}
+	t.compacted, t.freed = revision, max(t.freed, superseded)
+	return nil
+}
+
+// supersededAt returns the running total as of a revision. If the last change
+// by then was already compacted, members may find different rows, but none with
+// a total above what is already freed.
+func (w *Writer) supersededAt(revision int64) (int64, error) {
+	if ahead := revision - w.published.Revision(); ahead > 0 {
+		return w.superseded[ahead-1], nil
+	}
+	it, err := w.now.store.Scan([]byte{store.EventRows}, []byte{store.EventRows + 1})
+	if err != nil {
+		return 0, err
+	}
+	var row eventRow
+	if it.SeekLT(appendEventKey(nil, startOf(revision+1))) {
+		err = row.parse(it.Key(), it.Value())
+	}
+	return row.superseded, errors.Join(err, it.Close())
+}
+
+// Busy reports whether Sweep has work to do.
+func (w *Writer) Busy() bool { return w.now.Swept() < w.now.Compacted() || w.cache.warming() }
+
+// Sweep does one bounded step of background work: it removes compacted rows or,
+// with none left, brings values into the cache. It must have the batch to
+// itself, and is followed by Save and Publish like any change.
+func (w *Writer) Sweep(b store.Batch) error {
+	t := &w.now.totals
+	if t.swept == t.compacted {
+		return w.warm()
+	}
+	next, more, err := w.step(t.cursor, t.compacted, func(row *eventRow) {
+		row.obsoletes(t.compacted, func(at position, size int) {
+			w.rowKey = appendEventKey(w.rowKey[:0], at)
+			b.DeleteSized(w.rowKey, size)
+			w.rowKey = appendKeyRowKey(w.rowKey[:0], row.kv.key, at)
+			b.Delete(w.rowKey)
+		})
+	})
+	if more {
+		t.cursor, t.swept = next, max(t.swept, next.revision-1)
+	} else {
+		t.cursor, t.swept = startOf(t.compacted), t.compacted
+	}
+	return err
+}
+
+// obsoletes names the rows that a change at or before the compaction point
+// makes needless. Those at the point itself all stay, deletions too, since a
+// watch may start there.
+func (e *eventRow) obsoletes(compacted int64, drop func(at position, size int)) {
+	if e.previous.exists() && e.previous.at.revision < compacted {
+		drop(e.previous.at, e.previous.size)
+	}
+	if e.deleted && e.at.revision < compacted {
+		drop(e.at, len(e.encoded))
+	}
+}
+
+// step visits one step's worth of changes, and says where to resume.
+func (w *Writer) step(from position, through int64, visit func(*eventRow)) (next position, more bool, err error) {
+	left := stepBytes + 2*w.last.writtenBytes
+	err = scanEvents(w.now.store, from, through, func(row *eventRow) bool {
+		if left <= 0 {
+			next, more = row.at, true
+			return false
+		}
+		left -= logicalSize(len(row.encoded))
+		visit(row)
+		return true
+	})
+	return next, more, w.fail(err)
+}

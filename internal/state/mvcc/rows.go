@@ -1,0 +1,202 @@
+package mvcc
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/tenure-db/tenure/internal/storage/store"
+)
+
+// The store holds three kinds of row:
+//
+//	'e' position                → eventRow: every change, in order
+//	'k' escaped key, ^position  → summary, or nothing for a deletion
+//	'm' "kv"                    → totals
+//
+// Key rows let a restart, or a read far in the past, find versions without
+// reading values.
+
+// ErrDamaged means that the rows contradict themselves.
+var ErrDamaged = errors.New("mvcc: the store is damaged")
+
+func damaged(rowKey []byte) error { return fmt.Errorf("%w at row %.64x", ErrDamaged, rowKey) }
+
+// A position orders changes: by revision, then by place within the revision.
+type position struct {
+	revision int64
+	sub      uint32
+}
+
+const positionBytes = 8 + 4
+
+func (p position) compare(o position) int {
+	return cmp.Or(cmp.Compare(p.revision, o.revision), cmp.Compare(p.sub, o.sub))
+}
+
+func (p position) appendTo(b []byte) []byte {
+	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(b, uint64(p.revision)), p.sub)
+}
+
+func (p position) inverted() position { return position{^p.revision, ^p.sub} }
+
+func parsePosition(b []byte) position {
+	return position{int64(binary.BigEndian.Uint64(b)), binary.BigEndian.Uint32(b[8:])}
+}
+
+func startOf(revision int64) position { return position{revision: max(revision, 0)} }
+func endOf(revision int64) position   { return position{revision, math.MaxUint32} }
+
+func appendEventKey(b []byte, p position) []byte { return p.appendTo(append(b, store.EventRows)) }
+
+// appendKeyPrefix escapes key so that rows sort as their keys do, even where
+// one key is a prefix of another: 00 becomes 00 ff, and 00 01 ends the key.
+func appendKeyPrefix(b, key []byte) []byte {
+	b = append(b, store.KeyRows)
+	for _, c := range key {
+		if b = append(b, c); c == 0 {
+			b = append(b, 0xff)
+		}
+	}
+	return append(b, 0, 1)
+}
+
+// appendKeyRowKey inverts the position, so that a key's newest row comes first.
+func appendKeyRowKey(b, key []byte, p position) []byte {
+	return p.inverted().appendTo(appendKeyPrefix(b, key))
+}
+
+// parseKeyRowKey appends the unescaped key to buffer.
+func parseKeyRowKey(buffer, rowKey []byte) (key []byte, p position, ok bool) {
+	end := len(rowKey) - positionBytes - 2
+	if end < 2 || rowKey[0] != store.KeyRows || rowKey[end] != 0 || rowKey[end+1] != 1 {
+		return nil, p, false
+	}
+	for i := 1; i < end; i++ {
+		if buffer = append(buffer, rowKey[i]); rowKey[i] == 0 {
+			if i++; rowKey[i] != 0xff {
+				return nil, p, false
+			}
+		}
+	}
+	return buffer, parsePosition(rowKey[end+2:]).inverted(), true
+}
+
+// A summary is all of a version but its key and value. The zero summary means
+// that there is no such version.
+type summary struct {
+	at                     position
+	create, version, lease int64
+	size                   int // of the whole encoded KeyValue
+}
+
+func (s *summary) exists() bool { return s.at.revision != 0 }
+
+func (s *summary) appendTo(b []byte) []byte {
+	return appendVarints(b, s.at.revision, int64(s.at.sub), s.create, s.version, s.lease, int64(s.size))
+}
+
+func parseSummary(b []byte) (s summary, rest []byte, ok bool) {
+	var sub, size int64
+	rest, ok = parseVarints(b, &s.at.revision, &sub, &s.create, &s.version, &s.lease, &size)
+	s.at.sub, s.size = uint32(sub), int(uint32(size))
+	return s, rest, ok
+}
+
+// record returns the version without its value.
+func (s *summary) record(key []byte) record {
+	if !s.exists() {
+		return nil
+	}
+	return newRecord(&keyValue{key: key, create: s.create, mod: s.at.revision, version: s.version, lease: s.lease}, s.at.sub, s.size)
+}
+
+// An eventRow is one change.
+type eventRow struct {
+	at      position
+	deleted bool
+	// superseded is the running total of bytes that a compaction up to this
+	// change frees. It lets every member know the logical size as soon as a
+	// compaction applies, however far its own sweep has got.
+	superseded int64
+	previous   summary
+	// encoded is the KeyValue as etcd stores it: for a deletion, the key alone.
+	encoded []byte
+	kv      keyValue // parsed from encoded; not used for writing
+}
+
+func (e *eventRow) appendTo(b []byte) []byte {
+	var deleted int64
+	if e.deleted {
+		deleted = 1
+	}
+	return append(e.previous.appendTo(appendVarints(b, deleted, e.superseded)), e.encoded...)
+}
+
+// parse aliases value.
+func (e *eventRow) parse(rowKey, value []byte) error {
+	var deleted int64
+	rest, ok := parseVarints(value, &deleted, &e.superseded)
+	if ok {
+		e.previous, e.encoded, ok = parseSummary(rest)
+	}
+	if ok {
+		e.kv, ok = parseKeyValue(e.encoded)
+	}
+	if !ok || len(e.kv.key) == 0 || len(rowKey) != 1+positionBytes {
+		return damaged(rowKey)
+	}
+	e.at, e.deleted = parsePosition(rowKey[1:]), deleted != 0
+	return nil
+}
+
+// totals is what the rows do not show at a glance.
+type totals struct {
+	revision, compacted, swept int64
+	// cursor is where the sweep resumes.
+	cursor position
+	// Running totals of logical bytes: all changes ever written, those that a
+	// later change replaced, and those of them that compaction gave up.
+	written, superseded, freed int64
+}
+
+var totalsKey = []byte{store.MetaRows, 'k', 'v'}
+
+func (t *totals) save(b store.Batch) {
+	b.Set(totalsKey, appendVarints(make([]byte, 0, 64),
+		t.revision, t.compacted, t.swept, t.cursor.revision, int64(t.cursor.sub), t.written, t.superseded, t.freed))
+}
+
+func loadTotals(r store.Reader) (totals, error) {
+	t := totals{revision: 1, compacted: -1, swept: -1}
+	value, err := r.Get(totalsKey)
+	if err != nil || value == nil {
+		return t, err
+	}
+	var sub int64
+	if _, ok := parseVarints(value, &t.revision, &t.compacted, &t.swept, &t.cursor.revision, &sub, &t.written, &t.superseded, &t.freed); !ok {
+		return t, damaged(totalsKey)
+	}
+	t.cursor.sub = uint32(sub)
+	return t, nil
+}
+
+func appendVarints(b []byte, values ...int64) []byte {
+	for _, v := range values {
+		b = binary.AppendUvarint(b, uint64(v))
+	}
+	return b
+}
+
+func parseVarints(b []byte, values ...*int64) (rest []byte, ok bool) {
+	for _, v := range values {
+		u, n := binary.Uvarint(b)
+		if n <= 0 {
+			return nil, false
+		}
+		*v, b = int64(u), b[n:]
+	}
+	return b, true
+}

@@ -1,0 +1,152 @@
+package mvcc
+
+import (
+	"bytes"
+	"errors"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/tenure-db/tenure/internal/storage/store"
+)
+
+// scanEvents visits the changes from a position through a revision, until visit
+// returns false. The row is valid only during the call.
+func scanEvents(r store.Reader, from position, through int64, visit func(*eventRow) bool) error {
+	if from.revision > through {
+		return nil
+	}
+	it, err := r.Scan(appendEventKey(nil, from), appendEventKey(nil, startOf(through+1)))
+	if err != nil {
+		return err
+	}
+	var row eventRow
+	for ok := it.First(); ok; ok = it.Next() {
+		if err = row.parse(it.Key(), it.Value()); err != nil || !visit(&row) {
+			break
+		}
+	}
+	return errors.Join(err, it.Close())
+}
+
+// scanKeys visits, in order, the keys of a span that were live at a revision.
+// The arguments of visit are valid only during the call.
+func scanKeys(r store.Reader, s span, revision int64, visit func(key []byte, version *summary)) error {
+	to := []byte{store.KeyRows + 1}
+	if s.to != nil {
+		to = appendKeyPrefix(nil, s.to)
+	}
+	it, err := r.Scan(appendKeyPrefix(nil, s.from), to)
+	if err != nil {
+		return err
+	}
+	return errors.Join(walkKeys(it, revision, visit), it.Close())
+}
+
+func walkKeys(it store.Iterator, revision int64, visit func([]byte, *summary)) error {
+	var key, prefix []byte
+	var version summary
+	for more := it.First(); more; {
+		var at position
+		var ok bool
+		if key, at, ok = parseKeyRowKey(key[:0], it.Key()); !ok {
+			return damaged(it.Key())
+		}
+		prefix = append(prefix[:0], it.Key()[:len(it.Key())-positionBytes]...)
+		if at.revision > revision {
+			more = it.SeekGE(endOf(revision).inverted().appendTo(prefix))
+			continue
+		}
+		if len(it.Value()) > 0 {
+			if version, _, ok = parseSummary(it.Value()); !ok || version.at != at {
+				return damaged(it.Key())
+			}
+			visit(key, &version)
+		}
+		more = skipPrefix(it, prefix)
+	}
+	return nil
+}
+
+// skipPrefix moves past the older rows of one key. Most keys have few, and a
+// step costs much less than a seek.
+func skipPrefix(it store.Iterator, prefix []byte) bool {
+	for range 8 {
+		if !it.Next() {
+			return false
+		}
+		if !bytes.HasPrefix(it.Key(), prefix) {
+			return true
+		}
+	}
+	prefix[len(prefix)-1]++
+	return it.SeekGE(prefix)
+}
+
+// confirm checks that a read which needed the history from a revision on saw
+// all of it. It must follow the read: the compaction point only grows, and is
+// stored before any row goes. Asking the store, and not the writer, also covers
+// a store whose content was replaced.
+func confirm(r store.Reader, revision int64) error {
+	t, err := loadTotals(r)
+	if err == nil && t.compacted > revision {
+		return rpctypes.ErrGRPCCompacted
+	}
+	return err
+}
+
+// A loader fetches the values that are not in memory, through one iterator.
+type loader struct {
+	store store.Reader
+	// revision is one at which the records were live, and gone is the error
+	// to give if compaction has passed it since.
+	revision int64
+	gone     error
+
+	it     store.Iterator
+	rowKey []byte
+	err    error
+}
+
+// whole returns r with its value. After a failure it returns r as it is, so
+// results count only if close returns nil.
+func (l *loader) whole(r record) record {
+	if r.isWhole() || l.err != nil {
+		return r
+	}
+	if l.it == nil {
+		if l.it, l.err = l.store.Scan([]byte{store.EventRows}, []byte{store.EventRows + 1}); l.err != nil {
+			return r
+		}
+	}
+	l.rowKey = appendEventKey(l.rowKey[:0], r.summary().at)
+	if !l.it.SeekGE(l.rowKey) || !bytes.Equal(l.it.Key(), l.rowKey) {
+		l.err = l.explainMissing()
+		return r
+	}
+	var row eventRow
+	if row.parse(l.rowKey, l.it.Value()) != nil || r.Compare(row.kv.key) != 0 || len(row.encoded) != r.wholeSize() {
+		l.err = damaged(l.rowKey)
+		return r
+	}
+	return newRecord(&row.kv, r.sub(), r.wholeSize())
+}
+
+func (l *loader) explainMissing() error {
+	switch err := confirm(l.store, l.revision); {
+	case errors.Is(err, rpctypes.ErrGRPCCompacted):
+		return l.gone
+	case err != nil:
+		return err
+	}
+	return damaged(l.rowKey)
+}
+
+func (l *loader) close() error {
+	if it := l.it; it != nil {
+		l.it = nil
+		if err := it.Close(); err != nil {
+			l.err = err
+		}
+	}
+	return l.err
+}

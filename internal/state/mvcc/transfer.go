@@ -1,0 +1,129 @@
+package mvcc
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/tenure-db/tenure/internal/storage/store"
+)
+
+// maxImportedRevision leaves room for every write that could ever follow.
+const maxImportedRevision = math.MaxInt64 - 1<<48
+
+// Row is one change, as etcd stores it.
+type Row struct {
+	Revision, Sub int64
+	Deleted       bool
+	// KV is the encoded mvccpb.KeyValue. For a deletion it holds only the key.
+	KV []byte
+}
+
+// Importer writes a history into an empty store. It holds the live keys in
+// memory, but no values.
+type Importer struct {
+	w    *Writer
+	last position
+}
+
+// NewImporter starts an import.
+func NewImporter(r store.Reader) (*Importer, error) {
+	w, err := Open(r, 0)
+	if err != nil {
+		return nil, err
+	}
+	if w.Revision() > 1 {
+		return nil, errors.New("mvcc: cannot import into a store that has a history")
+	}
+	return &Importer{w: w}, nil
+}
+
+// Add writes the next change. It skips a row with no key, which is how etcd
+// marks a revision that a restore raised.
+func (im *Importer) Add(b store.Batch, row Row) error {
+	at := position{row.Revision, uint32(row.Sub)}
+	kv, ok := parseKeyValue(row.KV)
+	switch {
+	case !ok:
+		return fmt.Errorf("the row at revision %d is not a key and value", row.Revision)
+	case len(kv.key) == 0:
+		return nil
+	case row.Revision < 1 || row.Revision > maxImportedRevision || row.Sub < 0 || row.Sub >= math.MaxUint32:
+		return fmt.Errorf("revision %d.%d is out of range", row.Revision, row.Sub)
+	case at.compare(im.last) <= 0:
+		return fmt.Errorf("revision %d.%d is out of order", row.Revision, row.Sub)
+	case !row.Deleted && kv.mod != row.Revision:
+		return fmt.Errorf("the row at revision %d claims revision %d", row.Revision, kv.mod)
+	}
+	im.last = at
+	if row.Deleted {
+		previous, _ := im.w.now.live.Delete(kv.key)
+		im.w.writeDeletion(b, kv.key, at, previous)
+		im.w.writeKey(b, newTombstone(kv.key, at), true)
+		return nil
+	}
+	current := newRecord(&kv, at.sub, kv.size())
+	previous, _ := im.w.now.live.Set(current.withoutValue())
+	im.w.writeEvent(b, &eventRow{at: at, previous: previous.summary(), encoded: current.encoded()})
+	im.w.writeKey(b, current, false)
+	return nil
+}
+
+// Finish records the current revision and the compaction point, if that is
+// positive. Every earlier batch must have committed.
+func (im *Importer) Finish(b store.Batch, revision, compacted int64) error {
+	w := im.w
+	w.now.totals.revision = max(revision, compacted, im.last.revision, 1)
+	if w.Revision() > maxImportedRevision {
+		return fmt.Errorf("revision %d is out of range", w.Revision())
+	}
+	w.Publish()
+	if compacted > 0 {
+		if err := w.Compact(compacted); err != nil {
+			return err
+		}
+	}
+	w.now.totals.save(b)
+	return nil
+}
+
+// History is the changes in a store that does not change, such as a snapshot.
+type History struct {
+	// Compacted is -1 before the first compaction.
+	Revision, Compacted int64
+
+	store  store.Reader
+	cursor position
+}
+
+// ReadHistory prepares an export.
+func ReadHistory(r store.Reader) (*History, error) {
+	t, err := loadTotals(r)
+	if err != nil {
+		return nil, err
+	}
+	return &History{Revision: t.revision, Compacted: t.compacted, store: r, cursor: t.cursor}, nil
+}
+
+// Rows visits, in order, the changes that remain once compaction has finished,
+// even if the sweep has not. KV is valid only during the call.
+func (h *History) Rows(visit func(Row) error) error {
+	var obsolete []position
+	err := scanEvents(h.store, h.cursor, h.Compacted, func(row *eventRow) bool {
+		row.obsoletes(h.Compacted, func(at position, _ int) { obsolete = append(obsolete, at) })
+		return true
+	})
+	if err != nil {
+		return err
+	}
+	slices.SortFunc(obsolete, position.compare)
+	var refusal error
+	err = scanEvents(h.store, position{}, h.Revision, func(row *eventRow) bool {
+		if _, skip := slices.BinarySearchFunc(obsolete, row.at, position.compare); !skip {
+			refusal = visit(Row{row.at.revision, int64(row.at.sub), row.deleted, row.encoded})
+		}
+		return refusal == nil
+	})
+	return errors.Join(refusal, err)
+}

@@ -1,0 +1,163 @@
+package mvcc
+
+import (
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/tenure-db/tenure/internal/storage/store"
+)
+
+// Request is the setting in which a write runs.
+type Request struct {
+	Batch store.Batch
+	// CheckLease says why no key can be attached to a lease, if none can.
+	CheckLease func(id int64) error
+	// Answer says that somebody waits for the response. Without it the effects
+	// and refusals are the same, but reads are skipped and the response is nil.
+	Answer bool
+	// MaxBytes is the most that the request may write and return. See ErrTooWide.
+	MaxBytes int64
+}
+
+// Put sets a key, in a new revision.
+func (w *Writer) Put(in Request, r *pb.PutRequest) (*pb.PutResponse, error) {
+	r, err := w.checkPut(&in, r)
+	if err != nil {
+		return nil, err
+	}
+	defer w.endRevision()
+	return w.runPut(in, r)
+}
+
+// DeleteRange deletes keys. It takes a revision only if there are any.
+func (w *Writer) DeleteRange(in Request, r *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
+	if err := w.checkDelete(&in, r); err != nil {
+		return nil, err
+	}
+	defer w.endRevision()
+	return w.runDelete(in, r)
+}
+
+// DeleteKeys deletes the given keys, in that order and in one revision.
+func (w *Writer) DeleteKeys(b store.Batch, keys [][]byte) {
+	for _, key := range keys {
+		w.delete(b, key)
+	}
+	w.endRevision()
+}
+
+// Txn runs a transaction in at most one revision. Every reason to refuse it is
+// found before its first change.
+func (w *Writer) Txn(in Request, r *pb.TxnRequest) (*pb.TxnResponse, error) {
+	p, err := w.now.plan(r)
+	if err != nil {
+		return nil, w.fail(err)
+	}
+	if err := p.each(func(s *step) error { return w.checkStep(&in, s) }); err != nil {
+		return nil, err
+	}
+	defer w.endRevision()
+	if !in.Answer {
+		return nil, p.each(func(s *step) error {
+			_, err := w.runStep(in, s)
+			return err
+		})
+	}
+	response, err := p.run(func(s *step) (*pb.ResponseOp, error) { return w.runStep(in, s) })
+	if err != nil {
+		return nil, err
+	}
+	response.Header.Revision = w.Revision()
+	return response, nil
+}
+
+func (w *Writer) runStep(in Request, s *step) (*pb.ResponseOp, error) {
+	if s.put != nil {
+		result, err := w.runPut(in, s.put)
+		if result == nil {
+			return nil, err
+		}
+		return &pb.ResponseOp{Response: &pb.ResponseOp_ResponsePut{ResponsePut: result}}, nil
+	}
+	if r := s.op.GetRequestDeleteRange(); r != nil {
+		result, err := w.runDelete(in, r)
+		if result == nil {
+			return nil, err
+		}
+		return &pb.ResponseOp{Response: &pb.ResponseOp_ResponseDeleteRange{ResponseDeleteRange: result}}, nil
+	}
+	if !in.Answer {
+		return nil, nil
+	}
+	result, err := w.runRange(s.op.GetRequestRange())
+	return &pb.ResponseOp{Response: &pb.ResponseOp_ResponseRange{ResponseRange: result}}, w.fail(err)
+}
+
+func (w *Writer) runPut(in Request, r *pb.PutRequest) (*pb.PutResponse, error) {
+	previous := w.put(in.Batch, r.Key, r.Value, r.Lease)
+	if !in.Answer {
+		return nil, nil
+	}
+	response := &pb.PutResponse{Header: header(w.Revision())}
+	if r.PrevKv && previous != nil {
+		kvs, err := w.keyValues([]record{previous})
+		if err != nil {
+			return nil, err
+		}
+		response.PrevKv = kvs[0]
+	}
+	return response, nil
+}
+
+func (w *Writer) runDelete(in Request, r *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
+	doomed := slices.Collect(w.now.live.Slice(newSpan(r.Key, r.RangeEnd).within(&w.now.live)))
+	w.pending = slices.Grow(w.pending, len(doomed))
+	for _, d := range doomed {
+		w.delete(in.Batch, d.Key())
+	}
+	if !in.Answer {
+		return nil, nil
+	}
+	response := &pb.DeleteRangeResponse{Header: header(w.Revision()), Deleted: int64(len(doomed))}
+	if r.PrevKv {
+		var err error
+		if response.PrevKvs, err = w.keyValues(doomed); err != nil {
+			return nil, err
+		}
+	}
+	return response, nil
+}
+
+func (w *Writer) keyValues(records []record) ([]*mvccpb.KeyValue, error) {
+	kvs, values := make([]*mvccpb.KeyValue, len(records)), w.now.loader()
+	for i, r := range records {
+		kv := values.whole(r).fields()
+		kvs[i] = kv.proto()
+	}
+	return kvs, w.fail(values.close())
+}
+
+// runRange reads in the middle of a batch, whose changes are in no View yet.
+func (w *Writer) runRange(r *pb.RangeRequest) (*pb.RangeResponse, error) {
+	t := w.now.live
+	if r.Revision > 0 && r.Revision < w.Revision() {
+		var err error
+		if t, err = w.published.treeAt(min(r.Revision, w.published.Revision()), newSpan(r.Key, r.RangeEnd)); err != nil {
+			return nil, err
+		}
+		for i := 0; i < len(w.pending) && w.pending[i].Revision <= r.Revision; i++ {
+			if e := &w.pending[i]; e.Deleted {
+				t.Delete(e.Key)
+			} else {
+				t.Set(e.current)
+			}
+		}
+	}
+	s, err := selectFrom(t, r, w.now.loader())
+	if err != nil {
+		return nil, err
+	}
+	return s.response(w.Revision())
+}

@@ -1,0 +1,204 @@
+package mvcc
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/tenure-db/tenure/internal/storage/store"
+)
+
+// rowOverheadBytes is what a change counts for beyond its encoded KeyValue. It
+// is part of the logical size, so all members must agree on it.
+const rowOverheadBytes = 64
+
+// Writer changes the keys. It belongs to one goroutine, which makes any number
+// of changes in one store batch, calls Save, commits the batch and calls Publish.
+type Writer struct {
+	// now includes the unpublished changes. Their values are always in memory,
+	// since the store cannot show them yet.
+	now       View
+	published *View
+	pending   []Event
+	// superseded holds that running total after each unpublished revision.
+	superseded []int64
+	// changes counts those made so far in the revision being built.
+	changes uint32
+	// replacedBytes is the memory that forks of the published tree now hold alone.
+	replacedBytes int64
+	// last describes the previous batch, as a guess at the next.
+	last struct {
+		events       int
+		writtenBytes int64
+	}
+	cache   valueCache
+	failure error
+
+	rowKey, rowValue []byte
+}
+
+// Open loads the live keys of a store, without their values. An eighth of
+// cacheBytes goes to past revisions, and the rest to values.
+func Open(r store.Reader, cacheBytes int64) (*Writer, error) {
+	t, err := loadTotals(r)
+	if err != nil {
+		return nil, err
+	}
+	w := &Writer{
+		now:   View{totals: t, store: r, past: &pastTrees{budget: cacheBytes / 8}},
+		cache: valueCache{budget: cacheBytes - cacheBytes/8},
+	}
+	err = scanKeys(r, span{}, math.MaxInt64, func(key []byte, version *summary) {
+		w.now.live.Append(version.record(key))
+	})
+	if err != nil {
+		return nil, err
+	}
+	if w.now.Len() > 0 {
+		w.cache.warmThrough = t.revision
+	}
+	w.Publish()
+	return w, nil
+}
+
+// View returns the view last published.
+func (w *Writer) View() *View { return w.published }
+
+// Revision returns the current revision, unpublished changes included.
+func (w *Writer) Revision() int64 { return w.now.Revision() }
+
+// LogicalBytes returns the logical size, unpublished changes included.
+func (w *Writer) LogicalBytes() int64 { return w.now.LogicalBytes() }
+
+// Pending returns the changes made since the last Publish.
+func (w *Writer) Pending() []Event { return w.pending }
+
+// PendingBytes returns the logical size of those changes.
+func (w *Writer) PendingBytes() int64 { return w.now.totals.written - w.published.totals.written }
+
+// Err returns the store failure, if any, that a change ran into. Unlike a
+// refusal, it is this member's alone: the batch must not be committed, and the
+// Writer is of no further use.
+func (w *Writer) Err() error { return w.failure }
+
+func (w *Writer) fail(err error) error {
+	if err != nil && w.failure == nil {
+		w.failure = fmt.Errorf("reading keys at revision %d: %w", w.Revision(), err)
+	}
+	return err
+}
+
+// Save completes a batch. The key rows are written only now, which leaves the
+// event rows in one ascending run that the store takes in with little searching.
+func (w *Writer) Save(b store.Batch) {
+	for i := range w.pending {
+		w.writeKey(b, w.pending[i].current, w.pending[i].Deleted)
+	}
+	if w.now.totals != w.published.totals {
+		w.now.totals.save(b)
+	}
+}
+
+// Publish makes a new View once the batch has committed, and returns the
+// changes since the last.
+func (w *Writer) Publish() []Event {
+	if w.published != nil && w.now.totals == w.published.totals && w.replacedBytes == 0 {
+		return nil
+	}
+	if w.last.writtenBytes = 0; len(w.pending) > 0 {
+		w.last.events, w.last.writtenBytes = len(w.pending), w.PendingBytes()
+	}
+	w.evict()
+	w.now.past.age(w.replacedBytes, w.now.Compacted())
+	w.now.live.Freeze()
+	view, events := w.now, w.pending
+	w.published, w.pending, w.superseded, w.replacedBytes = &view, nil, w.superseded[:0], 0
+	return events
+}
+
+// nextPosition opens a revision if none is being built.
+func (w *Writer) nextPosition() position {
+	if w.changes == 0 {
+		w.now.totals.revision++
+	}
+	w.changes++
+	return position{w.Revision(), w.changes - 1}
+}
+
+func (w *Writer) endRevision() {
+	if w.changes > 0 {
+		w.changes, w.superseded = 0, append(w.superseded, w.now.totals.superseded)
+	}
+}
+
+// put returns the version that it replaced.
+func (w *Writer) put(b store.Batch, key, value []byte, lease int64) record {
+	at := w.nextPosition()
+	previous, _ := w.now.live.Get(key)
+	kv := keyValue{key: key, value: value, create: at.revision, mod: at.revision, version: 1, lease: lease}
+	if previous != nil {
+		old := previous.fields()
+		kv.create, kv.version = old.create, old.version+1
+	}
+	current := newRecord(&kv, at.sub, kv.size())
+	w.replace(previous, current)
+	w.writeEvent(b, &eventRow{at: at, previous: previous.summary(), encoded: current.encoded()})
+	w.report(newEvent(at.revision, current, previous, false))
+	return previous
+}
+
+func (w *Writer) delete(b store.Batch, key []byte) {
+	previous, ok := w.now.live.Delete(key)
+	if !ok {
+		return
+	}
+	at := w.nextPosition()
+	w.account(previous, nil)
+	w.writeDeletion(b, key, at, previous)
+	w.report(newEvent(at.revision, newTombstone(key, at), previous, true))
+}
+
+func (w *Writer) report(e Event) {
+	if w.pending == nil {
+		w.pending = make([]Event, 0, min(w.last.events, 256))
+	}
+	w.pending = append(w.pending, e)
+}
+
+func (w *Writer) replace(previous, current record) {
+	w.now.live.Set(current)
+	w.account(previous, current)
+}
+
+func (w *Writer) account(previous, current record) {
+	w.now.cachedBytes += current.cachedBytes() - previous.cachedBytes()
+	w.replacedBytes += int64(len(previous)) + changeOverheadBytes
+}
+
+func (w *Writer) writeKey(b store.Batch, r record, deleted bool) {
+	version := r.summary()
+	w.rowKey, w.rowValue = appendKeyRowKey(w.rowKey[:0], r.Key(), version.at), w.rowValue[:0]
+	if !deleted {
+		w.rowValue = version.appendTo(w.rowValue)
+	}
+	b.Set(w.rowKey, w.rowValue)
+}
+
+func (w *Writer) writeDeletion(b store.Batch, key []byte, at position, previous record) {
+	w.writeEvent(b, &eventRow{at: at, deleted: true, previous: previous.summary(), encoded: appendBytes(nil, tagKey, key)})
+}
+
+func (w *Writer) writeEvent(b store.Batch, row *eventRow) {
+	t := &w.now.totals
+	t.written += logicalSize(len(row.encoded))
+	if row.previous.exists() {
+		t.superseded += logicalSize(row.previous.size)
+	}
+	if row.deleted {
+		t.superseded += logicalSize(len(row.encoded))
+	}
+	row.superseded = t.superseded
+	w.rowKey, w.rowValue = appendEventKey(w.rowKey[:0], row.at), row.appendTo(w.rowValue[:0])
+	b.Set(w.rowKey, w.rowValue)
+}
+
+func logicalSize(encodedBytes int) int64 { return int64(encodedBytes) + rowOverheadBytes }

@@ -1,0 +1,247 @@
+// Package raftlog owns a member's raft log and vote: the only things synced on
+// the write path. When a write returns, it is durable.
+package raftlog
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sort"
+	"sync"
+
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/tenure-db/tenure/internal/storage/journal"
+)
+
+// entryOverheadBytes is about what an entry with no data costs in memory.
+const entryOverheadBytes = 128
+
+// HardState is what raft must remember besides its entries.
+type HardState struct{ Term, Vote, Commit uint64 }
+
+// Log has one writer and any number of readers.
+type Log struct {
+	disk         *journal.Journal
+	tailMaxBytes int64
+
+	mu   sync.Mutex
+	hard HardState
+	// base is the index just before the first entry; marks[i] is for base+i.
+	base  uint64
+	marks []mark
+	// tail is the newest entries. Older ones are read from the disk.
+	tail []*raftpb.Entry
+}
+
+// Open reads the log on disk. It will keep up to tailBytes of entries in memory.
+func Open(o journal.Options, tailBytes int64) (*Log, error) {
+	var r recovery
+	disk, err := journal.Open(o, r.visit)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.check(); err != nil {
+		return nil, errors.Join(err, disk.Close())
+	}
+	l := &Log{disk: disk, tailMaxBytes: tailBytes, hard: r.hard, base: r.base, marks: []mark{{term: r.baseTerm}}}
+	for _, m := range r.marks {
+		l.mark(m)
+	}
+	return l, nil
+}
+
+// Close releases the log's files.
+func (l *Log) Close() error { return l.disk.Close() }
+
+func (l *Log) last() uint64 { return l.base + uint64(len(l.marks)) - 1 }
+
+func (l *Log) mark(m mark) {
+	m.end = l.marks[len(l.marks)-1].end + entryOverheadBytes + int64(m.length)
+	l.marks = append(l.marks, m)
+}
+
+// bytesAfter is the size of the entries that follow index.
+func (l *Log) bytesAfter(index uint64) int64 {
+	return l.marks[len(l.marks)-1].end - l.marks[index-l.base].end
+}
+
+// Append saves the hard state and the entries with one sync. An entry replaces
+// any at or after its index, so entries may step back, but not skip ahead.
+func (l *Log) Append(hard HardState, entries []*raftpb.Entry) error {
+	last := l.last()
+	for _, e := range entries {
+		if index := e.GetIndex(); index <= l.base || index > last+1 {
+			return fmt.Errorf("entry %d does not fit a log that spans %d to %d", index, l.base+1, last)
+		}
+		last = e.GetIndex()
+	}
+	position, err := l.write(summary{hard, l.base, l.marks[0].term, last}, entries)
+	if err != nil {
+		return err
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.hard, position = hard, position+summaryBytes
+	for _, e := range entries {
+		replaced := int(l.last() + 1 - e.GetIndex())
+		l.marks = l.marks[:len(l.marks)-replaced]
+		l.mark(newMark(e.GetTerm(), e.GetType(), e.GetData(), position+entryHeaderBytes))
+		l.tail = append(l.tail[:max(0, len(l.tail)-replaced)], e)
+		position += entryHeaderBytes + int64(len(e.GetData()))
+	}
+	l.trimTail()
+	return nil
+}
+
+func (l *Log) write(s summary, entries []*raftpb.Entry) (position int64, err error) {
+	if position, err = l.disk.Append(encodeRecord(s, entries)...); err != nil {
+		return 0, fmt.Errorf("write the raft log: %w", err)
+	}
+	return position, nil
+}
+
+func (l *Log) trimTail() {
+	for len(l.tail) > 0 {
+		if first := l.tail[0].GetIndex(); first > l.base && l.bytesAfter(first-1) <= l.tailMaxBytes {
+			return
+		}
+		l.tail[0] = nil
+		l.tail = l.tail[1:]
+	}
+}
+
+// Reset empties the log, so that it continues from a snapshot of the state.
+func (l *Log) Reset(index, term uint64) error {
+	hard := l.hard
+	hard.Commit = index
+	if hard.Term < term {
+		hard.Term, hard.Vote = term, 0
+	}
+	position, err := l.write(summary{hard, index, term, index}, nil)
+	if err != nil {
+		return err
+	}
+	l.mu.Lock()
+	l.hard, l.base, l.marks, l.tail = hard, index, []mark{{term: term}}, nil
+	l.mu.Unlock()
+	return l.disk.Drop(position)
+}
+
+// Truncate drops the entries up to and including index, whose effects must be
+// durable in the state. A crash may bring them back.
+func (l *Log) Truncate(index uint64) error {
+	if index <= l.base || index > l.last() {
+		return nil
+	}
+	// Readers must learn that the entries are gone before they can miss them.
+	l.mu.Lock()
+	l.marks, l.base = slices.Clone(l.marks[index-l.base:]), index
+	l.trimTail()
+	l.mu.Unlock()
+
+	needed := l.disk.End()
+	if len(l.marks) > 1 {
+		needed = l.marks[1].position - entryHeaderBytes
+	}
+	if !l.disk.CanDrop(needed) {
+		return nil
+	}
+	if err := l.Append(l.hard, nil); err != nil { // Saves the new base.
+		return err
+	}
+	return l.disk.Drop(needed)
+}
+
+// Shrink gives back the space that truncation keeps for new entries.
+func (l *Log) Shrink() error { return l.disk.DropSpares() }
+
+// DiskBytes returns the space that the log's files take.
+func (l *Log) DiskBytes() int64 { return l.disk.DiskBytes() }
+
+// HardState returns what was last saved.
+func (l *Log) HardState() HardState {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.hard
+}
+
+// Span returns the index before the first entry, and that of the last.
+func (l *Log) Span() (base, last uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.base, l.last()
+}
+
+// Bytes returns the size of the whole log, and of the part held in memory.
+func (l *Log) Bytes() (all, tail int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.bytesAfter(l.base), l.bytesAfter(l.last() - uint64(len(l.tail)))
+}
+
+// CutFor returns the lowest index whose truncation leaves at most keepBytes.
+func (l *Log) CutFor(keepBytes int64) uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.base + uint64(sort.Search(len(l.marks), func(i int) bool {
+		return l.bytesAfter(l.base+uint64(i)) <= keepBytes
+	}))
+}
+
+// Term is as in raft.Storage.
+func (l *Log) Term(index uint64) (uint64, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case index < l.base:
+		return 0, raft.ErrCompacted
+	case index > l.last():
+		return 0, raft.ErrUnavailable
+	}
+	return l.marks[index-l.base].term, nil
+}
+
+// Entries is as in raft.Storage: those in [lo, hi) that fit maxBytes, but at
+// least one.
+func (l *Log) Entries(lo, hi, maxBytes uint64) ([]*raftpb.Entry, error) {
+	onDisk, inMemory, err := l.locate(lo, hi, maxBytes)
+	if len(onDisk) == 0 {
+		return inMemory, err
+	}
+	entries := make([]*raftpb.Entry, len(onDisk), len(onDisk)+len(inMemory))
+	for i, m := range onDisk {
+		index := lo + uint64(i)
+		if entries[i], err = m.read(l.disk, index); err == nil {
+			continue
+		}
+		if base, _ := l.Span(); lo <= base {
+			return nil, raft.ErrCompacted
+		}
+		return nil, fmt.Errorf("read raft entry %d: %w", index, err)
+	}
+	return append(entries, inMemory...), nil
+}
+
+// locate narrows [lo, hi) to maxBytes, and splits it where the tail begins.
+func (l *Log) locate(lo, hi, maxBytes uint64) (onDisk []mark, inMemory []*raftpb.Entry, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case lo <= l.base:
+		return nil, nil, raft.ErrCompacted
+	case hi > l.last()+1 || lo >= hi:
+		return nil, nil, raft.ErrUnavailable
+	}
+	start, marks := l.marks[lo-1-l.base].end, l.marks[lo-l.base:hi-l.base]
+	fit := sort.Search(len(marks), func(i int) bool { return uint64(marks[i].end-start) > maxBytes })
+	hi = lo + uint64(max(fit, 1))
+	first := l.last() + 1 - uint64(len(l.tail))
+	if hi <= first {
+		return slices.Clone(marks[:hi-lo]), nil, nil
+	}
+	split := max(lo, first)
+	return slices.Clone(marks[:split-lo]), slices.Clone(l.tail[split-first : hi-first]), nil
+}

@@ -1,0 +1,132 @@
+package sim
+
+import (
+	"encoding/binary"
+	"fmt"
+	"time"
+
+	"github.com/tenure-db/tenure/internal/node/replica"
+	"github.com/tenure-db/tenure/internal/state"
+	"github.com/tenure-db/tenure/internal/wire"
+)
+
+// auditInterval is how often the simulator looks for a working leader.
+const auditInterval = 20 * ms
+
+// ledger holds each lease to its word in real time, which only the simulator
+// knows. It takes nothing from the lease clock.
+type ledger struct {
+	tenancies []*tenancy
+	byID      map[int64]*tenancy
+
+	// What may make a lease late, added up since the start of the run.
+	leaderless time.Duration
+	elections  int
+	// troubleUntil extends a bad spell by the time that raft takes to notice
+	// that it is over.
+	troubleUntil time.Duration
+}
+
+// tenancy is the life of one lease.
+type tenancy struct {
+	id, ttlSeconds int64
+	revoked        bool
+	// promised is the TTL from when the last acknowledged grant or renewal was
+	// sent. The lease must not end before it.
+	promised time.Duration
+	// filled and ended are when its last renewal and its deletion first applied.
+	filled, ended time.Duration
+	// excusedBefore is the ledger's excuse when it was last filled.
+	excusedBefore time.Duration
+}
+
+func newLedger() *ledger { return &ledger{byID: map[int64]*tenancy{}} }
+
+func (g *ledger) open(id, ttlSeconds int64) *tenancy {
+	l := &tenancy{id: id, ttlSeconds: ttlSeconds}
+	g.tenancies, g.byID[id] = append(g.tenancies, l), l
+	return l
+}
+
+func (g *ledger) excused() time.Duration {
+	return g.leaderless + time.Duration(g.elections)*replica.ClockWindow
+}
+
+func (l *tenancy) ttl() time.Duration { return time.Duration(l.ttlSeconds) * time.Second }
+
+func (l *tenancy) promise(sent time.Duration) { l.promised = max(l.promised, sent+l.ttl()) }
+
+// commitDelay is the longest that a good day takes from due to applied: an entry
+// in flight, and then the one that expires the lease.
+func (w *world) commitDelay() time.Duration { return 6*(w.network+w.disk) + 10*ms }
+
+// auditEntry notes the leases that an entry filled or ended.
+func (w *world) auditEntry(entry *wire.Entry, before, after *state.View) {
+	g := w.leases
+	fill := func(id int64) { g.byID[id].filled, g.byID[id].excusedBefore = w.now, g.excused() }
+	for _, c := range entry.Commands {
+		if c.Kind == wire.LeaseRenew {
+			id := int64(binary.BigEndian.Uint64(c.Body))
+			if _, live := before.Leases.Get(id); live {
+				fill(id)
+			}
+		}
+	}
+	for l := range after.Leases.All() {
+		if _, old := before.Leases.Get(l.ID); !old {
+			fill(l.ID)
+		}
+	}
+	for lease := range before.Leases.All() {
+		l := g.byID[lease.ID]
+		if _, live := after.Leases.Get(l.id); live || l.revoked {
+			continue
+		}
+		l.ended = w.now
+		late, allowed := l.ended-l.filled-l.ttl(), w.commitDelay()+g.excused()-l.excusedBefore
+		w.note("expiry", l.id, late)
+		if late > allowed {
+			w.check(fmt.Errorf("lateness: lease %d ended %v late, and the faults explain only %v", l.id, late, allowed))
+		}
+	}
+}
+
+// checkLeases runs last, since an acknowledgement can arrive after the deletion.
+func (w *world) checkLeases() error {
+	for _, l := range w.leases.tenancies {
+		if l.ended != 0 && l.ended < l.promised {
+			return fmt.Errorf("never early: lease %d ended at %v, and was promised until %v", l.id, l.ended, l.promised)
+		}
+	}
+	return nil
+}
+
+// auditLeadership adds up the time with no working leader.
+func (w *world) auditLeadership() {
+	if !w.leaderWorks() {
+		w.leases.troubleUntil = w.now + 2*w.heartbeat + w.commitDelay()
+	}
+	if w.now < w.leases.troubleUntil {
+		w.leases.leaderless += auditInterval
+	}
+	w.after(auditInterval, w.auditLeadership)
+}
+
+// leaderWorks reports whether a leader could commit and apply an entry now.
+func (w *world) leaderWorks() bool {
+	leader := w.leader()
+	fit := func(p *process) bool { return p != nil && !p.paused() && p.host.logStalled <= w.now }
+	if !fit(leader) || leader.host.stateStalled > w.now || w.storming() || leader.replica.Status().HandingOver {
+		return false
+	}
+	view, id := leader.applier.View(), leader.host.id
+	voters, helping := view.Cluster.Voters(), 0
+	for _, voter := range voters {
+		if p := w.hosts[voter-1].process; fit(p) && !w.isCut(id, voter) && !w.isCut(voter, id) {
+			if _, last := p.log.Span(); last >= view.Index {
+				helping++
+			}
+		}
+	}
+	return view.Term == leader.replica.Status().Term && helping > len(voters)/2
+}

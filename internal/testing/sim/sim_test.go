@@ -1,0 +1,59 @@
+package sim
+
+import (
+	"bytes"
+	"flag"
+	"io"
+	"os"
+	"testing"
+	"testing/cryptotest"
+)
+
+var (
+	first = flag.Uint64("seed", 1, "the first seed to simulate")
+	seeds = flag.Uint64("seeds", 150, "how many seeds to simulate; with 1, the trace is printed")
+)
+
+func run(t *testing.T, seed uint64, trace io.Writer) Counts {
+	cryptotest.SetGlobalRandom(t, seed)
+	counts, err := Run(seed, trace)
+	if err != nil {
+		t.Errorf("seed %d failed %v\nreplay: go test ./internal/testing/sim -run Promises -seed %d -seeds 1", seed, err, seed)
+	}
+	return counts
+}
+
+func TestPromisesHoldUnderFaults(t *testing.T) {
+	if *seeds == 1 {
+		run(t, *first, os.Stdout)
+		return
+	}
+	total := Counts{}
+	for seed := *first; seed < *first+*seeds; seed++ {
+		for what, n := range run(t, seed, nil) {
+			total[what] += n
+		}
+	}
+	t.Log(total)
+	// A simulator that has stopped reaching something passes for no reason.
+	for _, what := range []string{
+		"operation", "renewal", "expiry", "watch event", "watcher compacted", "fenced write", "compaction",
+		"storm", "one-way partition", "isolation", "pause", "log stall", "state stall", "crash", "crash of all",
+		"handover", "flap", "membership change", "snapshot installed", "crash during an install",
+	} {
+		if total[what] == 0 {
+			t.Errorf("no seed reached: %s", what)
+		}
+	}
+}
+
+func TestOneSeedGivesOneTrace(t *testing.T) {
+	for seed := range uint64(10) {
+		var once, again bytes.Buffer
+		run(t, seed, &once)
+		run(t, seed, &again)
+		if once.Len() == 0 || !bytes.Equal(once.Bytes(), again.Bytes()) {
+			t.Errorf("seed %d gave traces of %d and %d bytes that differ", seed, once.Len(), again.Len())
+		}
+	}
+}
