@@ -50,6 +50,9 @@ type Options struct {
 	ReadBudgetBytes int64
 	// WatchBudgetBytes does the same for large watch responses (64 MiB).
 	WatchBudgetBytes int64
+	// MemoryLimitBytes is the process's memory limit, to which the default
+	// budgets are fitted. Zero means that there is none.
+	MemoryLimitBytes int64
 	// QuotaBytes is the quota that Status reports.
 	QuotaBytes int64
 

@@ -35,6 +35,9 @@ type Config struct {
 	// CacheBytes is shared by all of the member's caches.
 	CacheBytes      int64
 	MaxRequestBytes int
+	// MemoryLimitBytes is the process's memory limit, to which the member fits
+	// its queues. Zero means that there is none.
+	MemoryLimitBytes int64
 
 	// History older than CompactPeriod, or than the last CompactRevisions, is
 	// compacted. Zero keeps it.

@@ -41,6 +41,8 @@ type server struct {
 	cfg     *config.Config
 	log     *slog.Logger
 	metrics *prometheus.Registry
+	// memoryLimit is read once, so that all budgets are fitted to the same one.
+	memoryLimit int64
 }
 
 // Run serves one member until ctx ends or the member is removed from its
@@ -49,7 +51,7 @@ type server struct {
 func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	log.Info("starting", "name", cfg.Name, "version", version.Tenure, "data-dir", cfg.DataDir)
 	defer tuneGC(log)()
-	s := &server{cfg: cfg, log: log, metrics: newRegistry()}
+	s := &server{cfg: cfg, log: log, metrics: newRegistry(), memoryLimit: memoryLimit()}
 	err := s.run(ctx)
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		err = nil // told to stop while still starting
@@ -118,7 +120,8 @@ func (s *server) startNode(ctx context.Context, dir *datadir.Dir, network *netwo
 		SnapshotCount:        cfg.SnapshotCount,
 		CatchUpEntries:       cfg.CatchUpEntries,
 		QuotaBytes:           cfg.QuotaBytes,
-		CacheBytes:           cfg.CacheBytes,
+		CacheBytes:           cacheBytes(cfg.CacheBytes, s.memoryLimit),
+		MemoryLimitBytes:     s.memoryLimit,
 		MaxRequestBytes:      cfg.MaxRequestBytes,
 		CompactPeriod:        cfg.CompactPeriod,
 		CompactRevisions:     cfg.CompactRevisions,
@@ -142,6 +145,7 @@ func (s *server) newAPI(n *node.Node, dir *datadir.Dir) (*api.API, error) {
 		MaxRequestBytes:  cfg.MaxRequestBytes,
 		MaxTxnOps:        cfg.MaxTxnOps,
 		QuotaBytes:       cfg.QuotaBytes,
+		MemoryLimitBytes: s.memoryLimit,
 		ProgressInterval: cfg.WatchProgressInterval,
 		SlowRequest:      cfg.SlowRequest,
 		Logger:           s.log,

@@ -121,7 +121,7 @@ func TestCommandLineAnswersWithoutServing(t *testing.T) {
 	}{
 		{"--version", "etcd Version: 3.7.0\n", false},
 		{"version", "Tenure Version: ", false},
-		{"-h", "--cache-bytes BYTES (default 256MiB)", false},
+		{"-h", "--quota-backend-bytes BYTES (default 8GiB)", false},
 		{"help", "--cache-bytes BYTES", false},
 		{"--data-dri=x", "did you mean --data-dir?", true},
 		{"vers", "Did you mean this?", true},

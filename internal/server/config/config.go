@@ -52,7 +52,8 @@ type Config struct {
 
 	// QuotaBytes is positive; math.MaxInt64 stands for no quota.
 	QuotaBytes int64
-	// CacheBytes sizes all caches together.
+	// CacheBytes sizes all caches together. Zero leaves that to the server, which
+	// knows the memory limit.
 	CacheBytes int64
 	// CompactPeriod and CompactRevisions say how much history automatic
 	// compaction keeps. At most one is set; both zero turns it off.

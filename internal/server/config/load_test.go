@@ -37,7 +37,7 @@ func TestNoSettingsGiveOneLocalMember(t *testing.T) {
 	c := mustLoad(t, "")
 	wantEqual(t, []any{c.Name, c.DataDir, c.ListenClientURLs[0].Host, c.AdvertiseClientURLs, c.InitialCluster},
 		[]any{"default", "default.etcd", "localhost:2379", []string{"http://localhost:2379"}, map[string][]string{"default": {"http://localhost:2380"}}})
-	wantEqual(t, []int64{c.QuotaBytes, c.CacheBytes}, []int64{8 << 30, 256 << 20})
+	wantEqual(t, []int64{c.QuotaBytes, c.CacheBytes}, []int64{8 << 30, 0})
 	wantEqual(t, []time.Duration{c.Heartbeat, c.ElectionTimeout}, []time.Duration{100 * time.Millisecond, time.Second})
 	wantEqual(t, c.Warnings, []string(nil))
 }

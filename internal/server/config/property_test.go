@@ -54,7 +54,7 @@ func TestFlagsVariablesAndFileAgree(t *testing.T) {
 
 // checkPromises asserts what Config's documentation tells other packages.
 func checkPromises(t *testing.T, c *Config) {
-	if c.Name == "" || c.DataDir == "" || c.QuotaBytes <= 0 || c.CacheBytes <= 0 || c.MaxRequestBytes <= 0 ||
+	if c.Name == "" || c.DataDir == "" || c.QuotaBytes <= 0 || c.CacheBytes < 0 || c.MaxRequestBytes <= 0 ||
 		c.Heartbeat <= 0 || c.ElectionTimeout < 5*c.Heartbeat || c.WatchProgressInterval <= 0 ||
 		c.CompactPeriod < 0 || c.CompactRevisions < 0 || (c.CompactPeriod > 0 && c.CompactRevisions > 0) ||
 		len(c.ListenClientURLs) == 0 || len(c.AdvertisePeerURLs) == 0 || len(c.Log.Outputs) == 0 {

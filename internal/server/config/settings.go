@@ -75,7 +75,7 @@ func (d *draft) clusterSettings() []setting {
 func (d *draft) storageSettings() []setting {
 	return []setting{
 		{"quota-backend-bytes", size(&d.QuotaBytes, math.MinInt64, unbounded), "8GiB", "Size of the live keys and their uncompacted history at which NOSPACE is raised. 0 means the default, and a negative number no quota."},
-		{"cache-bytes", size(&d.CacheBytes, 1<<20, 1<<40), "256MiB", "Memory for all caches together: values, storage blocks, recent events and the tail of the log."},
+		{"cache-bytes", size(&d.CacheBytes, 1<<20, 1<<40), "", "Memory for all caches together: values, storage blocks, recent events and the tail of the log. Defaults to 256MiB, or to a quarter of the memory limit if that is less."},
 		{"auto-compaction-mode", either(&d.compactByRevision, "periodic", "revision"), "periodic", "periodic to keep history for a time, or revision to keep a number of revisions."},
 		{"auto-compaction-retention", text(&d.retention), "0", "History to keep: a duration or a number of hours, or in revision mode a count. 0 keeps everything."},
 		{"snapshot-count", number(&d.SnapshotCount, 0, unbounded), "10000", "Log entries between truncations of the raft log. 0 means the default."},
