@@ -1,8 +1,16 @@
 package wire
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"fmt"
 
-// Protocol is the version of the messages between members.
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tenure-db/tenure/internal/wire/peerpb"
+)
+
+// Protocol is the version of the messages between members. Members refuse any
+// other, so new behaviour is agreed by fields of the greeting instead.
 const Protocol = 1
 
 // Hello is the first frame of a stream between members, in both directions.
@@ -14,27 +22,73 @@ type Hello struct {
 	DiskID, BootID uint64
 	// PeerURLs lets a member that lags answer one it has not yet heard of.
 	PeerURLs []string
+
+	// Format is the newest replicated format that the member can apply.
+	Format uint32
+	// Release is the member's version of Tenure. The first release sends none.
+	Release string
+	// HoldFormat asks that the cluster's format not be raised.
+	HoldFormat bool
 }
 
-// Marshal encodes the greeting.
+// Marshal encodes the greeting twice: as the first release reads it, and then
+// as protobuf, which that release ignores.
 func (h Hello) Marshal() []byte {
-	b := appendNumbers(nil, h.Protocol, h.ClusterID, h.From, h.To, h.DiskID, h.BootID, uint64(len(h.PeerURLs)))
-	for _, u := range h.PeerURLs {
-		b = appendBytes(b, u)
-	}
-	return b
+	return appendProto(appendFirstHello(nil, h), &peerpb.Hello{
+		Protocol: h.Protocol, ClusterId: h.ClusterID, From: h.From, To: h.To,
+		DiskId: h.DiskID, BootId: h.BootID, PeerUrls: h.PeerURLs,
+		Format: h.Format, Release: h.Release, HoldFormat: h.HoldFormat,
+	})
 }
 
-// UnmarshalHello decodes a greeting. It ignores what follows the fields that it
-// knows, so that a later protocol can add some and still be identified.
+// UnmarshalHello decodes the greeting of any release.
 func UnmarshalHello(data []byte) (Hello, error) {
 	d := decoder{rest: data}
-	h := Hello{Protocol: d.uint(), ClusterID: d.uint(), From: d.uint(), To: d.uint(), DiskID: d.uint(), BootID: d.uint()}
-	for range d.count(1) {
-		h.PeerURLs = append(h.PeerURLs, string(d.bytes()))
+	first := d.firstHello()
+	if len(d.rest) == 0 {
+		return first, d.finish()
 	}
-	d.rest = nil
-	return h, d.finish()
+	var h peerpb.Hello
+	if err := unmarshalProto(d.rest, &h); err != nil {
+		return Hello{}, err
+	}
+	return Hello{
+		Protocol: h.Protocol, ClusterID: h.ClusterId, From: h.From, To: h.To,
+		DiskID: h.DiskId, BootID: h.BootId, PeerURLs: h.PeerUrls,
+		Format: h.Format, Release: h.Release, HoldFormat: h.HoldFormat,
+	}, nil
+}
+
+// Question asks a member for its Report.
+type Question struct {
+	// HashRevision asks for the hash of the keys at that revision, unless it is zero.
+	HashRevision int64
+	// fromFirstRelease is set if the asker cannot read protobuf.
+	fromFirstRelease bool
+}
+
+// protobufMark precedes the protobuf in a question or a report. No report of
+// the first release starts with it, since the membership is never empty.
+const protobufMark = 0
+
+// Marshal encodes the question. The first release reads only the leading number.
+func (q Question) Marshal() []byte {
+	b := binary.AppendVarint(nil, q.HashRevision)
+	return appendProto(append(b, protobufMark), &peerpb.Question{HashRevision: q.HashRevision})
+}
+
+// UnmarshalQuestion decodes the question of any release.
+func UnmarshalQuestion(data []byte) (Question, error) {
+	revision, n := binary.Varint(data)
+	if n <= 0 {
+		return Question{}, ErrMalformed
+	}
+	if n == len(data) {
+		return Question{HashRevision: revision, fromFirstRelease: true}, nil
+	}
+	var q peerpb.Question
+	err := unmarshalProto(data[n+1:], &q)
+	return Question{HashRevision: q.HashRevision}, err
 }
 
 // Report is a member's account of itself.
@@ -48,21 +102,38 @@ type Report struct {
 	HashRevision, Compacted int64
 }
 
-// Marshal encodes the report.
-func (r Report) Marshal() []byte {
-	return appendNumbers(appendBytes(nil, r.Cluster), r.Applied, uint64(r.Hash), uint64(r.HashRevision), uint64(r.Compacted))
-}
-
-// UnmarshalReport decodes a report.
-func UnmarshalReport(data []byte) (Report, error) {
-	d := decoder{rest: data}
-	r := Report{Cluster: d.bytes(), Applied: d.uint(), Hash: uint32(d.uint()), HashRevision: int64(d.uint()), Compacted: int64(d.uint())}
-	return r, d.finish()
-}
-
-func appendNumbers(b []byte, numbers ...uint64) []byte {
-	for _, n := range numbers {
-		b = binary.AppendUvarint(b, n)
+// Answer encodes a report in a form that the asker can read.
+func (q Question) Answer(r Report) []byte {
+	if q.fromFirstRelease {
+		return appendFirstReport(nil, r)
 	}
+	return appendProto([]byte{protobufMark}, &peerpb.Report{
+		Cluster: r.Cluster, Applied: r.Applied, Hash: r.Hash, HashRevision: r.HashRevision, Compacted: r.Compacted,
+	})
+}
+
+// UnmarshalReport decodes the report of any release.
+func UnmarshalReport(data []byte) (Report, error) {
+	if len(data) == 0 || data[0] != protobufMark {
+		d := decoder{rest: data}
+		r := d.firstReport()
+		return r, d.finish()
+	}
+	var r peerpb.Report
+	err := unmarshalProto(data[1:], &r)
+	return Report{Cluster: r.Cluster, Applied: r.Applied, Hash: r.Hash, HashRevision: r.HashRevision, Compacted: r.Compacted}, err
+}
+
+// appendProto cannot fail, since peerpb has no required field and does not
+// check its strings.
+func appendProto(b []byte, m proto.Message) []byte {
+	b, _ = proto.MarshalOptions{}.MarshalAppend(b, m)
 	return b
+}
+
+func unmarshalProto(data []byte, m proto.Message) error {
+	if err := proto.Unmarshal(data, m); err != nil {
+		return fmt.Errorf("%w: %w", ErrMalformed, err)
+	}
+	return nil
 }

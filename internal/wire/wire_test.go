@@ -77,7 +77,7 @@ func decodeEveryWay(t interface{ Fatalf(string, ...any) }, data []byte) {
 		}
 	}
 	if report, err := UnmarshalReport(data); err == nil {
-		if again, err := UnmarshalReport(report.Marshal()); err != nil || !reflect.DeepEqual(report, again) {
+		if again, err := UnmarshalReport(Question{}.Answer(report)); err != nil || !reflect.DeepEqual(report, again) {
 			t.Fatalf("report %+v came back as %+v", report, again)
 		}
 	}
@@ -94,7 +94,7 @@ func samples() [][]byte {
 	raft, _ := AppendMessage(nil, Message{Raft: &raftpb.Message{Entries: []*raftpb.Entry{{Data: []byte("d")}}}})
 	return [][]byte{
 		(&Entry{Commands: []Command{{Caller: Caller{User: "u"}, Body: []byte("b")}}}).Marshal(), forward, raft,
-		Hello{PeerURLs: []string{"u"}}.Marshal(), Report{Cluster: []byte("c")}.Marshal(), AppendRow(nil, []byte("k"), []byte("v")),
+		Hello{Format: 2, PeerURLs: []string{"u"}}.Marshal(), Question{}.Answer(Report{Cluster: []byte("c")}), AppendRow(nil, []byte("k"), []byte("v")),
 	}
 }
 

@@ -33,6 +33,7 @@ type link struct {
 	mu         sync.Mutex
 	urls       []string
 	up         bool
+	greeting   wire.Hello // The latest, in either direction.
 	queue      []wire.Message
 	queueBytes int
 }
@@ -67,6 +68,12 @@ func (l *link) isUp() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.up
+}
+
+func (l *link) greeted(h wire.Hello) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.greeting = h
 }
 
 func (l *link) enqueue(m wire.Message) bool {
@@ -156,6 +163,7 @@ func (l *link) connect() (connected bool, err error) {
 		l.t.cfg.Link(l.to, Gone)
 	}
 	l.bootID = hello.BootID
+	l.greeted(hello)
 	silence.Reset(l.t.cfg.Silence)
 	l.t.cfg.Logger.Info("connected to a member", "member", hex(l.to))
 	l.setUp(true)

@@ -60,7 +60,7 @@ func newEnd(t *testing.T, id uint64) *end {
 		received: make(chan wire.Message, 100), links: make(chan LinkEvent, 100), refusals: make(chan error, 1),
 	}
 	e.Transport = New(Config{
-		Self: wire.Hello{ClusterID: 7, From: id, DiskID: id, BootID: id, PeerURLs: e.member.PeerURLs},
+		Self: wire.Hello{ClusterID: 7, From: id, DiskID: id, BootID: id, Format: 1, PeerURLs: e.member.PeerURLs},
 		Dial: dial, Silence: time.Minute, Logger: slog.New(slog.DiscardHandler),
 		Receive: func(_ uint64, messages []wire.Message) {
 			for _, m := range messages {
@@ -153,6 +153,37 @@ func TestStrangersAndBadFramesAreRefusedWithTheCause(t *testing.T) {
 		}
 		if c.close(); status.Code(err) == codes.OK || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestGreetingIsKnownOnlyWhileItsMemberIsConnected(t *testing.T) {
+	a, b := newEnd(t, 1), newEnd(t, 2)
+	a.SetCluster(clusterOf(a.member, b.member))
+	await(t, a.links)
+	if hello, ok := a.Greeting(2); !ok || hello.From != 2 || hello.Format != 1 {
+		t.Errorf("got %+v, %v", hello, ok)
+	}
+	b.Stop()
+	await(t, a.links)
+	if hello, ok := a.Greeting(2); ok {
+		t.Errorf("got %+v from a member that has stopped", hello)
+	}
+}
+
+func TestMemberBelowTheClustersFormatIsRefusedAtBothEnds(t *testing.T) {
+	raised, outdated := newEnd(t, 1), newEnd(t, 2)
+	raised.SetCluster(&member.Cluster{ID: 7, Format: 2})
+	for _, pair := range [][2]*end{{raised, outdated}, {outdated, raised}} {
+		caller, called := pair[0], pair[1]
+		c, err := open(t.Context(), dial, called.member.PeerURLs, messagesStream)
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, err = caller.greet(c, called.member.ID)
+		c.close()
+		if err == nil || !strings.Contains(err.Error(), "member 2 runs a release that knows only format 1") {
+			t.Errorf("member %d called: %v", caller.member.ID, err)
 		}
 	}
 }

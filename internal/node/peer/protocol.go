@@ -155,7 +155,13 @@ func (t *Transport) greet(c *call, to uint64) (wire.Hello, error) {
 	hello.To = to
 	frame, err := c.exchange(hello.Marshal())
 	if err == nil {
-		return wire.UnmarshalHello(frame)
+		answer, err := wire.UnmarshalHello(frame)
+		if err != nil {
+			return answer, err
+		}
+		t.mu.RLock()
+		defer t.mu.RUnlock()
+		return answer, t.checkFormat(answer)
 	}
 	if code := status.Code(err); code == codeRemoved {
 		t.cfg.Refused(ErrRemoved)

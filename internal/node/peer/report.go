@@ -2,7 +2,6 @@ package peer
 
 import (
 	"context"
-	"encoding/binary"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -20,7 +19,7 @@ func Ask(ctx context.Context, dial Dialer, urls []string, hashRevision int64) (w
 		return wire.Report{}, err
 	}
 	defer c.close()
-	frame, err := c.exchange(binary.AppendVarint(nil, hashRevision))
+	frame, err := c.exchange(wire.Question{HashRevision: hashRevision}.Marshal())
 	if err != nil {
 		return wire.Report{}, err
 	}
@@ -32,9 +31,9 @@ func (t *Transport) serveReport(s grpc.ServerStream) error {
 	if err != nil {
 		return err
 	}
-	hashRevision, n := binary.Varint(frame)
-	if n <= 0 {
-		return status.Error(codes.InvalidArgument, "the revision is malformed")
+	question, err := wire.UnmarshalQuestion(frame)
+	if err != nil {
+		return status.Error(codes.InvalidArgument, "the question is malformed")
 	}
-	return s.SendMsg(t.cfg.Report(hashRevision).Marshal())
+	return s.SendMsg(question.Answer(t.cfg.Report(question.HashRevision)))
 }

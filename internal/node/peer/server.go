@@ -71,9 +71,12 @@ func (t *Transport) admit(h wire.Hello) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	m, known := t.cluster.Get(h.From)
+	outdated := t.checkFormat(h)
 	switch {
 	case t.cluster.IsRemoved(h.From):
 		return status.Error(codeRemoved, ErrRemoved.Error())
+	case outdated != nil:
+		return status.Error(codeStranger, outdated.Error())
 	case m.DiskID != 0 && m.DiskID != h.DiskID:
 		return status.Error(codeWiped, ErrWiped.Error())
 	case !known && t.links[h.From] == nil && len(t.links) >= len(t.cluster.Members)+maxGuests:
@@ -94,6 +97,7 @@ func (t *Transport) serveMessages(s grpc.ServerStream) error {
 	if l == nil {
 		return status.Error(codes.Unavailable, "this member is stopping")
 	}
+	l.greeted(hello)
 	if !l.isUp() {
 		signal(l.redial)
 	}

@@ -6,6 +6,7 @@ package peer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"slices"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.etcd.io/raft/v3/raftpb"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 
 	"github.com/tenure-db/tenure/internal/state/member"
@@ -84,12 +86,15 @@ type Transport struct {
 	mu      sync.RWMutex
 	cluster *member.Cluster
 	links   map[uint64]*link
+
+	formatWarnings rate.Sometimes
 }
 
 // New returns a transport that knows no members and is not yet listening.
 func New(cfg Config) *Transport {
 	t := &Transport{cfg: cfg, metrics: newMetrics(cfg.Metrics), cluster: &member.Cluster{}, links: map[uint64]*link{}}
 	t.cfg.Self.Protocol = wire.Protocol
+	t.formatWarnings.Interval = 10 * time.Second
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.server = t.newServer()
 	return t
@@ -170,4 +175,29 @@ func (t *Transport) Send(to uint64, m wire.Message) bool {
 func (t *Transport) Connected(id uint64) bool {
 	l := t.link(id)
 	return l != nil && l.isUp()
+}
+
+// Greeting returns how a member introduced itself, if it is connected now.
+func (t *Transport) Greeting(id uint64) (wire.Hello, bool) {
+	l := t.link(id)
+	if l == nil {
+		return wire.Hello{}, false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.up {
+		return wire.Hello{}, false
+	}
+	return l.greeting, true
+}
+
+// checkFormat refuses a member that could not apply the cluster's log. It needs t.mu.
+func (t *Transport) checkFormat(h wire.Hello) error {
+	if h.Format >= t.cluster.Format {
+		return nil
+	}
+	err := fmt.Errorf("the cluster uses format %d, and member %x runs a release that knows only format %d: upgrade it",
+		t.cluster.Format, h.From, h.Format)
+	t.formatWarnings.Do(func() { t.cfg.Logger.Warn("refused a member", "member", hex(h.From), "error", err) })
+	return err
 }

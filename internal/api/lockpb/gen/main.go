@@ -23,8 +23,14 @@ import (
 	"google.golang.org/protobuf/types/pluginpb"
 )
 
+// The arguments, if there are any, name another directory and its files.
+var directory, sources = "..", []string{"lock.proto", "election.proto"}
+
 func main() {
-	for _, file := range []string{"lock.proto", "election.proto"} {
+	if len(os.Args) > 2 {
+		directory, sources = os.Args[1], os.Args[2:]
+	}
+	for _, file := range sources {
 		request, err := compile(file)
 		if err != nil {
 			log.Fatal(err)
@@ -47,7 +53,7 @@ func compile(file string) ([]byte, error) {
 		if known, err := protoregistry.GlobalFiles.FindFileByPath(path); err == nil {
 			return protocompile.SearchResult{Desc: known}, nil
 		}
-		dir := ".."
+		dir := directory
 		if rest, ok := strings.CutPrefix(path, "etcd/api/"); ok {
 			dir, path = strings.TrimSpace(string(etcdDir)), rest
 		}
@@ -91,7 +97,7 @@ func generate(plugin string, request []byte) error {
 		return errors.New(response.GetError())
 	}
 	for _, f := range response.File {
-		if err := os.WriteFile(filepath.Join("..", f.GetName()), []byte(f.GetContent()), 0o644); err != nil {
+		if err := os.WriteFile(filepath.Join(directory, f.GetName()), []byte(f.GetContent()), 0o644); err != nil {
 			return err
 		}
 	}
