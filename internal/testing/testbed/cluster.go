@@ -15,6 +15,8 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+
+	"github.com/tenure-db/tenure/internal/tools/network"
 )
 
 // Options describes a cluster. The zero value is one Tenure member with default settings.
@@ -27,7 +29,7 @@ type Options struct {
 	Flags []string
 	// TLS requires certificates signed by Cluster.CA of clients and of peers.
 	TLS bool
-	// Proxy sends peer traffic through proxies, so that Cut and Isolate work. A
+	// Proxy sends peer traffic through proxies, so that Cut and Shape work. A
 	// dead member's proxy still accepts connections, and then closes them.
 	Proxy bool
 }
@@ -45,7 +47,7 @@ type Cluster struct {
 
 	t       testing.TB
 	options Options
-	network *network
+	network *network.Network
 	named   int // members ever made, so that no name is reused
 }
 
@@ -70,7 +72,8 @@ func New(t testing.TB, options Options) *Cluster {
 		c.ClientCert = c.CA.Issue("root")
 	}
 	if options.Proxy {
-		c.network = newNetwork(t)
+		c.network = network.New()
+		t.Cleanup(c.network.Close)
 	}
 	for range max(1, options.Size) {
 		c.NewMember().Join = false
@@ -102,7 +105,10 @@ func (c *Cluster) NewMember() *Member {
 		m.Cert = c.CA.Issue(m.Name)
 	}
 	if c.options.Proxy {
-		m.PeerURL = scheme + c.network.proxy(m, peerAddr)
+		proxyAddr := Addr(c.t)
+		m.PeerURL = scheme + proxyAddr
+		m.host = c.network.NewHost()
+		must(c.t, m.host.Proxy(proxyAddr, peerAddr))
 	}
 	c.named++
 	c.Members = append(c.Members, m)

@@ -14,6 +14,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/tenure-db/tenure/internal/tools/network"
 )
 
 // Member is one server of a Cluster. Changes to its fields take effect at the next Launch.
@@ -32,6 +34,7 @@ type Member struct {
 
 	cluster       *Cluster
 	listenPeerURL string
+	host          *network.Host // set with Options.Proxy
 }
 
 // Args returns the member's command line, without the program.
@@ -64,8 +67,8 @@ func (m *Member) Launch() {
 	cmd := Command(m.Program, m.Args()...)
 	cmd.Env = append(cmd.Env, m.Env...)
 	m.Process = Launch(c.t, cmd)
-	if c.network != nil {
-		c.network.launched(m)
+	if m.host != nil {
+		m.host.SetPID(m.PID())
 	}
 }
 

@@ -3,7 +3,6 @@ package testbed
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"syscall"
 )
@@ -23,27 +22,4 @@ func (p *Process) AnonymousBytes() int64 {
 	_, err = fmt.Sscan(rest, &kib)
 	must(p.t, err)
 	return kib << 10
-}
-
-// dialedBy returns a test of whether a process holds the loopback connection from
-// one port to another. The table of sockets is slow to read, so it is read once.
-func dialedBy(from, to int) func(pid int) bool {
-	table, _ := os.ReadFile("/proc/net/tcp")
-	local, remote := fmt.Sprintf(":%04X", from), fmt.Sprintf(":%04X", to)
-	sockets := map[string]bool{}
-	for line := range strings.Lines(string(table)) {
-		const inode = 9
-		if f := strings.Fields(line); len(f) > inode && strings.HasSuffix(f[1], local) && strings.HasSuffix(f[2], remote) {
-			sockets["socket:["+f[inode]+"]"] = true
-		}
-	}
-	return func(pid int) bool {
-		descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
-		for _, descriptor := range descriptors {
-			if target, _ := os.Readlink(descriptor); sockets[target] {
-				return true
-			}
-		}
-		return false
-	}
 }
