@@ -135,7 +135,7 @@ func (s leaseService) renew(client pb.Lease_LeaseKeepAliveServer, ids []int64) e
 	if len(ids) == 0 {
 		return denied
 	}
-	result, err := s.node.Renew(ids).Wait(ctx)
+	result, err := s.node.Renew(ctx, ids).Wait(ctx)
 	if err != nil {
 		return err
 	}

@@ -12,8 +12,8 @@ type class int
 
 const (
 	writes class = iota
-	// relief is the work that frees space or repairs the cluster.
-	relief
+	// priority is the work that frees space or repairs the cluster.
+	priority
 	renewals
 	classes
 )
@@ -27,7 +27,7 @@ func classOf(kind wire.Kind) class {
 	case wire.LeaseRenew:
 		return renewals
 	default:
-		return relief
+		return priority
 	}
 }
 
@@ -38,7 +38,7 @@ type load struct{ calls, bytes int }
 // short queue that rides out a burst, since clients do not retry a refusal.
 var allowances = [classes]load{
 	writes:   {calls: 5000, bytes: 64 << 20},
-	relief:   {calls: 5000, bytes: 16 << 20},
+	priority: {calls: 5000, bytes: 16 << 20},
 	renewals: {calls: 200_000, bytes: 16 << 20},
 }
 

@@ -7,8 +7,8 @@ import (
 	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
-// appendJob is one turn's work for the log.
-type appendJob struct {
+// logJob is one turn's work for the log.
+type logJob struct {
 	appends []replica.Append
 	// staged is set if one of the appends installs a snapshot. There is never
 	// more than one on its way.
@@ -25,8 +25,8 @@ func (n *Node) runAppender() (err error) {
 	defer quiet.Stop()
 	for lastBase := uint64(0); err == nil; {
 		select {
-		case <-n.appends.filled:
-			err = n.appends.drain(n.persist)
+		case <-n.logJobs.filled:
+			err = n.logJobs.drain(n.persist)
 			if base, _ := n.log.Span(); base != lastBase {
 				lastBase = base
 				quiet.Reset(logQuietTime)
@@ -40,7 +40,7 @@ func (n *Node) runAppender() (err error) {
 	return err
 }
 
-func (n *Node) persist(jobs []appendJob) error {
+func (n *Node) persist(jobs []logJob) error {
 	all := jobs[0]
 	for _, job := range jobs[1:] {
 		all.appends, all.truncate = append(all.appends, job.appends...), max(all.truncate, job.truncate)
@@ -72,7 +72,7 @@ func (n *Node) observeSync(took time.Duration) {
 // install has the applier switch to a snapshot, and waits until it has.
 func (n *Node) install(staged store.Replacement, index uint64) error {
 	job := &installJob{staged: staged, index: index, done: make(chan struct{})}
-	n.applies.push(applyJob{install: job})
+	n.stateJobs.push(stateJob{install: job})
 	select {
 	case <-job.done:
 		return nil

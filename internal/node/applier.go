@@ -8,9 +8,9 @@ import (
 	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
-// applyJob is entries to apply, or else a snapshot to install.
-type applyJob struct {
-	apply   replica.Apply
+// stateJob is entries to apply, or else a snapshot to install.
+type stateJob struct {
+	entries replica.Committed
 	install *installJob
 }
 
@@ -30,15 +30,15 @@ var always = func() chan struct{} {
 // runApplier takes turns between entries and one bounded step of background
 // compaction, so that neither can starve the other.
 func (n *Node) runApplier(a *replica.Applier) error {
-	wake := always
-	apply := func(jobs []applyJob) error { return n.apply(a, jobs) }
+	var next <-chan struct{} = always
+	apply := func(jobs []stateJob) error { return n.apply(a, jobs) }
 	for n.ctx.Err() == nil {
 		select {
-		case <-wake:
+		case <-next:
 		case <-n.ctx.Done():
 			return nil
 		}
-		if err := n.applies.drain(apply); err != nil {
+		if err := n.stateJobs.drain(apply); err != nil {
 			return err
 		}
 		more, err := a.Sweep()
@@ -47,20 +47,21 @@ func (n *Node) runApplier(a *replica.Applier) error {
 		}
 		if view := a.View(); view != n.View() {
 			n.hub.Publish(view, nil)
-			n.changed.fire()
+			n.changed.Raise()
 		}
-		if wake = n.applies.filled; more {
-			wake = always
+		next = n.stateJobs.filled
+		if more {
+			next = always
 		}
 	}
 	return nil
 }
 
-func (n *Node) apply(a *replica.Applier, jobs []applyJob) error {
-	var run []replica.Apply
+func (n *Node) apply(a *replica.Applier, jobs []stateJob) error {
+	var run []replica.Committed
 	for _, job := range jobs {
 		if job.install == nil {
-			run = append(run, job.apply)
+			run = append(run, job.entries)
 			continue
 		}
 		if err := n.applyEntries(a, run); err != nil {
@@ -74,7 +75,7 @@ func (n *Node) apply(a *replica.Applier, jobs []applyJob) error {
 	return n.applyEntries(a, run)
 }
 
-func (n *Node) applyEntries(a *replica.Applier, run []replica.Apply) error {
+func (n *Node) applyEntries(a *replica.Applier, run []replica.Committed) error {
 	if len(run) == 0 {
 		return nil
 	}
@@ -106,8 +107,8 @@ func (n *Node) applySnapshot(a *replica.Applier, job *installJob) error {
 }
 
 // announce follows the publishing of a view.
-func (n *Node) announce(before *state.View, applied replica.Applied) {
-	n.changed.fire()
+func (n *Node) announce(before *state.View, applied replica.ApplyResult) {
+	n.changed.Raise()
 	if applied.View.Cluster != before.Cluster {
 		n.followCluster(before.Cluster, applied.View.Cluster)
 	}

@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"sync"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/status"
@@ -12,7 +11,7 @@ import (
 	"github.com/tenure-db/tenure/internal/wire"
 )
 
-// Call is a command, or a read barrier, whose answer may still be to come.
+// Call is a command whose answer may still be to come.
 type Call struct {
 	request replica.Request
 	node    *Node
@@ -25,8 +24,6 @@ func (n *Node) newCall(c wire.Command) *Call {
 	return call
 }
 
-func (c *Call) isRead() bool { return c.request.Command.Kind == 0 }
-
 func (c *Call) refuse(err error) *Call {
 	c.request.Result.Err = err
 	close(c.done)
@@ -35,18 +32,28 @@ func (c *Call) refuse(err error) *Call {
 
 // Wait returns the answer. A command whose wait ends early may still apply.
 func (c *Call) Wait(ctx context.Context) (state.Result, error) {
+	if err := c.node.await(ctx, c.done); err != nil {
+		return state.Result{}, err
+	}
+	return c.request.Result, c.request.Result.Err
+}
+
+// await waits for done to be closed, unless the caller or the member stops first.
+func (n *Node) await(ctx context.Context, done <-chan struct{}) error {
 	select {
-	case <-c.done:
-		return c.request.Result, c.request.Result.Err
+	case <-done:
+		return nil
 	case <-ctx.Done():
-		return state.Result{}, status.FromContextError(ctx.Err()).Err()
-	case <-c.node.ctx.Done():
-		return state.Result{}, rpctypes.ErrGRPCStopped
+		return status.FromContextError(ctx.Err()).Err()
+	case <-n.ctx.Done():
+		return rpctypes.ErrGRPCStopped
 	}
 }
 
-func (n *Node) submit(c wire.Command) *Call {
-	call, class := n.newCall(c), classOf(c.Kind)
+func (n *Node) submit(ctx context.Context, c wire.Command) *Call {
+	call := n.newCall(c)
+	call.request.Client = clientFrom(ctx)
+	class := classOf(c.Kind)
 	if class != renewals && !c.Caller.System && len(c.Body) > n.cfg.MaxRequestBytes {
 		return call.refuse(rpctypes.ErrGRPCRequestTooLarge)
 	}
@@ -66,45 +73,10 @@ func (n *Node) Do(ctx context.Context, c wire.Command) (state.Result, error) {
 			return state.Result{}, err
 		}
 	}
-	return n.submit(c).Wait(ctx)
+	return n.submit(ctx, c).Wait(ctx)
 }
 
 // Renew starts the renewal of some leases. The result has a TTL for each.
-func (n *Node) Renew(ids []int64) *Call { return n.submit(wire.Renewal(ids)) }
-
-// readGate lets the reads that arrive between two turns share one barrier.
-type readGate struct {
-	mu   sync.Mutex
-	open *Call
-}
-
-// shut must come before the barrier is given to the replica. A read that joined
-// later could be answered by a question asked before it arrived.
-func (g *readGate) shut() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.open = nil
-}
-
-func (n *Node) barrier() *Call {
-	n.reads.mu.Lock()
-	defer n.reads.mu.Unlock()
-	if n.reads.open == nil {
-		n.reads.open = n.newCall(wire.Command{})
-		n.inbox.push(n.reads.open)
-	}
-	return n.reads.open
-}
-
-// Read returns a view with every write that any member has acknowledged.
-func (n *Node) Read(ctx context.Context) (*state.View, error) {
-	if n.status.Load().Alone && n.ctx.Err() == nil {
-		if view := n.View(); len(view.Cluster.Members) == 1 {
-			return view, nil
-		}
-	}
-	if _, err := n.barrier().Wait(ctx); err != nil {
-		return nil, err
-	}
-	return n.View(), nil
+func (n *Node) Renew(ctx context.Context, ids []int64) *Call {
+	return n.submit(ctx, wire.Renewal(ids))
 }

@@ -251,7 +251,7 @@ func (m *testMember) stall() (release func()) {
 	return release
 }
 
-func TestLeaderWithAStalledDiskGivesUpOffice(t *testing.T) {
+func TestLeaderWithAStalledDiskHandsOver(t *testing.T) {
 	c := newCluster(t, 3, nil)
 	stalled := c.leader()
 	stalled.stall()
@@ -272,12 +272,12 @@ func TestOverloadShedsWritesButNotRenewalsOrDeletes(t *testing.T) {
 	release := m.stall()
 	var calls []*Call
 	for range allowances[writes].calls {
-		calls = append(calls, n.submit(put("k", "v")))
+		calls = append(calls, n.submit(t.Context(), put("k", "v")))
 	}
 	if _, err := n.Do(t.Context(), put("k", "v")); !errors.Is(err, rpctypes.ErrGRPCRequestTooManyRequests) {
 		t.Errorf("one write too many got %v", err)
 	}
-	calls = append(calls, n.Renew([]int64{1}), n.submit(request(wire.DeleteRange, &pb.DeleteRangeRequest{Key: []byte("k")})))
+	calls = append(calls, n.Renew(t.Context(), []int64{1}), n.submit(t.Context(), request(wire.DeleteRange, &pb.DeleteRangeRequest{Key: []byte("k")})))
 	release()
 	for i, call := range calls {
 		if _, err := call.Wait(t.Context()); err != nil {

@@ -56,6 +56,7 @@ func (l *loop) run() error {
 		case event := <-l.events:
 			event(l.replica)
 		case <-l.inbox.filled:
+		case <-l.reads.opened:
 		case <-timer.C:
 			wake = -1
 		case <-l.ctx.Done():
@@ -68,6 +69,9 @@ func (l *loop) run() error {
 			(<-l.events)(l.replica)
 		}
 		_ = l.inbox.drain(l.takeCalls)
+		if b := l.reads.take(); b != nil {
+			l.replica.Read(&b.read)
+		}
 
 		now := time.Since(l.epoch)
 		work := l.replica.Turn(now)
@@ -82,12 +86,7 @@ func (l *loop) run() error {
 
 func (l *loop) takeCalls(calls []*Call) error {
 	for _, c := range calls {
-		if c.isRead() {
-			l.reads.shut()
-			l.replica.Read(&c.request)
-		} else {
-			l.replica.Submit(&c.request)
-		}
+		l.replica.Submit(&c.request)
 	}
 	return nil
 }
@@ -101,17 +100,23 @@ func (l *loop) carryOut(work *replica.Work) {
 		}
 	}
 	if len(work.Appends) > 0 || work.Truncate != 0 {
-		l.appends.push(appendJob{appends: slices.Clone(work.Appends), staged: l.staged, truncate: work.Truncate})
+		l.logJobs.push(logJob{appends: slices.Clone(work.Appends), staged: l.staged, truncate: work.Truncate})
 		l.staged = nil
 	}
-	for _, a := range work.Applies {
-		l.applies.push(applyJob{apply: a})
+	for _, a := range work.Committed {
+		l.stateJobs.push(stateJob{entries: a})
 	}
 	if work.Flush {
-		signal(l.flushes)
+		l.flushes.Raise()
 	}
 	for _, req := range work.Answered {
 		l.finish(req.Owner.(*Call))
+	}
+	for _, read := range work.Reads {
+		if read.Err != nil {
+			l.metrics.failedReads.Inc()
+		}
+		close(read.Owner.(*barrier).done)
 	}
 	if work.LostClock > 0 {
 		l.metrics.lostClock.Add(work.LostClock.Seconds())
@@ -119,16 +124,9 @@ func (l *loop) carryOut(work *replica.Work) {
 }
 
 func (l *loop) finish(c *Call) {
-	timedOut := c.request.Result.Err != nil && status.Code(c.request.Result.Err) == codes.Unavailable
-	if c.isRead() {
-		if timedOut {
-			l.metrics.failedReads.Inc()
-		}
-	} else {
-		l.admission.leave(classOf(c.request.Command.Kind), len(c.request.Command.Body))
-		if timedOut {
-			l.metrics.failedProposals.Inc()
-		}
+	l.admission.leave(classOf(c.request.Command.Kind), len(c.request.Command.Body))
+	if err := c.request.Result.Err; err != nil && status.Code(err) == codes.Unavailable {
+		l.metrics.failedProposals.Inc()
 	}
 	close(c.done)
 }
@@ -145,7 +143,7 @@ func (l *loop) report(now time.Duration) {
 	l.metrics.leaderQueueBytes.Set(float64(l.replica.QueuedBytes()))
 	if s.Leader == 0 {
 		if now-l.lastLed >= 3*l.cfg.ElectionTimeout {
-			l.leaderless.fire()
+			l.leaderless.Raise()
 		}
 		return
 	}

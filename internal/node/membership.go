@@ -128,7 +128,7 @@ func (n *Node) MoveLeader(ctx context.Context, id uint64) error {
 }
 
 func (n *Node) moveLeader(ctx context.Context, id uint64) error {
-	n.tell(func(r *replica.Replica) { r.HandOver(id) })
+	n.tell(func(r *replica.Replica) { r.TransferLeadership(id) })
 	for n.status.Load().Leader != id {
 		select {
 		case <-time.After(pollInterval):
@@ -141,9 +141,9 @@ func (n *Node) moveLeader(ctx context.Context, id uint64) error {
 	return nil
 }
 
-// Handover gives leadership to the best placed voter, if this member leads and
+// StepDown gives leadership to the best placed voter, if this member leads and
 // one is in touch. It waits for at most an election timeout.
-func (n *Node) Handover(ctx context.Context) {
+func (n *Node) StepDown(ctx context.Context) {
 	successor := ask(n, func(r *replica.Replica) uint64 {
 		id, _ := r.Successor()
 		return id

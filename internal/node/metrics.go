@@ -72,7 +72,7 @@ func (n *Node) exportGauges() {
 	gauge("etcd_server_proposals_committed_total", "Index of the last entry known to be committed.", func() int64 { return int64(n.Status().Commit) })
 	gauge("etcd_server_proposals_applied_total", "Index of the last entry applied.", func() int64 { return int64(n.View().Index) })
 	gauge("etcd_server_proposals_pending", "Commands accepted and not yet answered, renewals aside.", func() int64 {
-		return int64(n.admission.load(writes).calls + n.admission.load(relief).calls)
+		return int64(n.admission.load(writes).calls + n.admission.load(priority).calls)
 	})
 	gauge("etcd_server_quota_backend_bytes", "The limit on logical size.", func() int64 { return n.cfg.QuotaBytes })
 

@@ -23,6 +23,7 @@ import (
 	"github.com/tenure-db/tenure/internal/storage/datadir"
 	"github.com/tenure-db/tenure/internal/storage/pebblestore"
 	"github.com/tenure-db/tenure/internal/storage/raftlog"
+	"github.com/tenure-db/tenure/internal/wake"
 )
 
 // ErrRemoved is why a member stops once it has been removed from its cluster.
@@ -44,17 +45,17 @@ type Node struct {
 	transport *peer.Transport
 
 	admission admission
-	inbox     *queue[*Call]
+	inbox     *mailbox[*Call]
 	events    chan func(*replica.Replica)
-	appends   *queue[appendJob]
-	applies   *queue[applyJob]
-	flushes   chan struct{}
+	logJobs   *mailbox[logJob]
+	stateJobs *mailbox[stateJob]
+	flushes   wake.Signal
 	reads     readGate
 	receiving chan struct{} // Held while a snapshot is staged.
 
 	status     atomic.Pointer[replica.Status]
-	changed    beacon
-	leaderless beacon
+	changed    wake.Broadcast
+	leaderless wake.Broadcast
 	ready      chan struct{}
 
 	ctx     context.Context
@@ -68,10 +69,11 @@ type Node struct {
 func Start(ctx context.Context, cfg Config) (*Node, error) {
 	n := &Node{
 		cfg: cfg, origin: datadir.NewDiskID(), logger: cfg.Logger,
-		inbox: newQueue[*Call](), appends: newQueue[appendJob](), applies: newQueue[applyJob](),
+		inbox: newMailbox[*Call](), logJobs: newMailbox[logJob](), stateJobs: newMailbox[stateJob](),
 		events:  make(chan func(*replica.Replica), maxEvents),
-		flushes: make(chan struct{}, 1), receiving: make(chan struct{}, 1), ready: make(chan struct{}),
+		flushes: wake.NewSignal(), receiving: make(chan struct{}, 1), ready: make(chan struct{}),
 	}
+	n.reads.opened = wake.NewSignal()
 	n.ctx, n.halt = context.WithCancelCause(context.Background())
 	n.stop = sync.OnceValue(n.shutDown)
 	n.metrics = newMetrics(cfg.Metrics)
@@ -206,11 +208,11 @@ func (n *Node) View() *state.View { return n.hub.View() }
 
 // Changed returns a channel that is closed when there is a newer view. Call it
 // before View.
-func (n *Node) Changed() <-chan struct{} { return n.changed.next() }
+func (n *Node) Changed() <-chan struct{} { return n.changed.Next() }
 
 // Leaderless returns a channel that is closed once the member has had no leader
 // for three election timeouts, and at each turn while that lasts.
-func (n *Node) Leaderless() <-chan struct{} { return n.leaderless.next() }
+func (n *Node) Leaderless() <-chan struct{} { return n.leaderless.Next() }
 
 // Watches returns the hub that delivers this member's events.
 func (n *Node) Watches() *watch.Hub { return n.hub }

@@ -58,7 +58,7 @@ func (n *Node) openData(ctx context.Context) (_ *replica.Applier, err error) {
 	}
 	if n.cfg.ForceNewCluster {
 		n.logger.Warn("forcing a new cluster of this member alone; remove --force-new-cluster before adding others")
-		if err := applier.Secede(n.log, n.id.MemberID); err != nil {
+		if err := applier.ForceNewCluster(n.log, n.id.MemberID); err != nil {
 			return nil, fmt.Errorf("force a new cluster: %w", err)
 		}
 	}

@@ -196,7 +196,7 @@ func (s *server) serve(ctx context.Context, n *node.Node, dir *datadir.Dir, netw
 		// Clients are still served meanwhile, so their writes follow the new leader.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), handoverTimeout)
 		defer cancel()
-		n.Handover(ctx)
+		n.StepDown(ctx)
 	}
 	return nil
 }

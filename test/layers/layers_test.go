@@ -29,7 +29,7 @@ var layers = [][]string{
 	{"state/mvcc", "state/lease", "state/auth", "state/member", "storage/raftlog", "storage/pebblestore", "storage/datadir"},
 	{"storage/store/storetest", "server/logging", "server/tlsconf", "server/tracing"},
 	{"storage/store", "storage/journal", "wire", "server/config", "api/lockpb", "tools/probe", "tools/localcluster", "testing/testbed"},
-	{"state/cowtree", "testing/history", "api/lockpb/gen", "tools/network", "wire/peerpb", "version"},
+	{"state/cowtree", "testing/history", "api/lockpb/gen", "tools/network", "wire/peerpb", "version", "wake"},
 }
 
 // A ban keeps an import, and all beneath it, out of some packages.

@@ -13,13 +13,13 @@ import (
 	"github.com/tenure-db/tenure/internal/wire"
 )
 
-// Apply is a run of committed entries.
-type Apply struct{ message *raftpb.Message }
+// Committed is a run of committed entries.
+type Committed struct{ message *raftpb.Message }
 
-// Applied is the outcome of applying entries or installing a snapshot.
-type Applied struct {
+// ApplyResult is the outcome of applying entries or installing a snapshot.
+type ApplyResult struct {
 	state.Outcome
-	applies   []Apply
+	runs      []Committed
 	installed bool
 }
 
@@ -69,16 +69,16 @@ func (a *Applier) replay(log *raftlog.Log, upTo uint64) error {
 		if err != nil {
 			return err
 		}
-		if _, err := a.Apply([]Apply{{&raftpb.Message{Entries: entries}}}); err != nil {
+		if _, err := a.Apply([]Committed{{&raftpb.Message{Entries: entries}}}); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Secede makes the given member the only one, for recovery from the loss of a
+// ForceNewCluster makes the given member the only one, for recovery from the loss of a
 // quorum. Every entry in its log is kept, as any may have been acknowledged.
-func (a *Applier) Secede(log *raftlog.Log, id uint64) error {
+func (a *Applier) ForceNewCluster(log *raftlog.Log, id uint64) error {
 	_, last := log.Span()
 	if err := a.replay(log, last); err != nil {
 		return err
@@ -107,25 +107,24 @@ func (a *Applier) Secede(log *raftlog.Log, id uint64) error {
 }
 
 // Apply applies the entries as one batch. An error is fatal to the member.
-func (a *Applier) Apply(applies []Apply) (Applied, error) {
+func (a *Applier) Apply(runs []Committed) (ApplyResult, error) {
 	// Two things must not depend on the lazily saved commit index. One is that
 	// the member has run at all, by which a lost log is noticed. The other is
-	// membership: a member that forgot a removal could wait for ever for a
-	// quorum that includes the removed one.
-	flush := a.View().Index <= 1
-	for _, run := range applies {
+	// the cluster's record: a member that forgot a removal, or a new address,
+	// could wait for ever for a member that it will never reach.
+	before := a.View()
+	for _, run := range runs {
 		for _, e := range run.message.GetEntries() {
-			flush = flush || e.GetType() != raftpb.EntryNormal
 			if err := a.applyEntry(e); err != nil {
-				return Applied{}, fmt.Errorf("apply entry %d: %w", e.GetIndex(), err)
+				return ApplyResult{}, fmt.Errorf("apply entry %d: %w", e.GetIndex(), err)
 			}
 		}
 	}
 	outcome, err := a.Commit()
-	if err == nil && flush {
+	if err == nil && (before.Index <= 1 || outcome.View.Cluster != before.Cluster) {
 		err = a.store.Flush()
 	}
-	return Applied{Outcome: outcome, applies: applies}, err
+	return ApplyResult{Outcome: outcome, runs: runs}, err
 }
 
 func (a *Applier) applyEntry(e *raftpb.Entry) error {
@@ -149,15 +148,15 @@ func Decode(e *raftpb.Entry, into *wire.Entry) error {
 }
 
 // Install switches to the staged snapshot of the given index.
-func (a *Applier) Install(staged store.Replacement, index uint64) (Applied, error) {
+func (a *Applier) Install(staged store.Replacement, index uint64) (ApplyResult, error) {
 	if err := staged.Install(); err != nil {
-		return Applied{}, fmt.Errorf("install a snapshot: %w", err)
+		return ApplyResult{}, fmt.Errorf("install a snapshot: %w", err)
 	}
 	if err := a.open(); err != nil {
-		return Applied{}, fmt.Errorf("load a snapshot: %w", err)
+		return ApplyResult{}, fmt.Errorf("load a snapshot: %w", err)
 	}
 	if got := a.View().Index; got != index {
-		return Applied{}, fmt.Errorf("the snapshot of entry %d holds the state of entry %d", index, got)
+		return ApplyResult{}, fmt.Errorf("the snapshot of entry %d holds the state of entry %d", index, got)
 	}
-	return Applied{Outcome: state.Outcome{View: a.View()}, installed: true}, nil
+	return ApplyResult{Outcome: state.Outcome{View: a.View()}, installed: true}, nil
 }

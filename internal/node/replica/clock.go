@@ -49,8 +49,8 @@ func (c *leaseClock) take() int64 {
 }
 
 func (r *Replica) advanceClock() {
-	if o := r.office; o != nil && o.open {
-		if lost := o.clock.advance(r.now); r.view.Leases.Len() > 0 {
+	if l := r.leader; l != nil && l.proposing {
+		if lost := l.clock.advance(r.now); r.view.Leases.Len() > 0 {
 			r.work.LostClock += lost
 		}
 	}
@@ -59,8 +59,8 @@ func (r *Replica) advanceClock() {
 // clockWake says when the clock needs an entry of its own, if no command brings
 // one sooner.
 func (r *Replica) clockWake() time.Duration {
-	o := r.office
-	if o == nil || !o.open || r.status.HandingOver {
+	l := r.leader
+	if l == nil || !l.proposing || r.status.HandingOver {
 		return never
 	}
 	deadline, exists := r.view.Leases.NextDeadline()
@@ -69,14 +69,14 @@ func (r *Replica) clockWake() time.Duration {
 	}
 	need := ClockWindow / 2
 	// While entries are in flight, the view does not show what is still due.
-	if left := deadline - r.view.ClockMicros; len(o.inflight) == 0 && left < need.Microseconds() {
+	if left := deadline - r.view.ClockMicros; len(l.inflight) == 0 && left < need.Microseconds() {
 		if left <= 0 {
 			return r.now // The last entry's budget ran out.
 		}
 		need = max(micros(left), expiryGap)
 	}
-	if need > o.clock.room() {
+	if need > l.clock.room() {
 		return never // The window is full until an entry applies.
 	}
-	return r.now + need - o.clock.pending
+	return r.now + need - l.clock.pending
 }

@@ -24,7 +24,7 @@ func (r *Replica) Connected(id uint64) {
 		r.resend(isRenewal)
 		r.reads.askAgain()
 	case raft.None:
-		r.hurryElection()
+		r.startFastElection()
 	}
 }
 
@@ -45,21 +45,21 @@ func (r *Replica) Gone(id uint64) {
 		return
 	}
 	if r.raft.ForgetLeader() == nil {
-		r.hurry.without = id
-		r.hurryElection()
+		r.fastElection.without = id
+		r.startFastElection()
 	}
 }
 
-// hurry makes the voters campaign in turn, well before raft's timeout would,
+// fastElection makes the voters campaign in turn, well before raft's timeout would,
 // when there is reason to think that nobody leads. It ends with a leader or
 // after one election timeout, and then raft's random timeouts take over.
-type hurry struct {
+type fastElection struct {
 	active      bool
 	next, until time.Duration
 	without     uint64 // The leader that is gone, which takes no turn.
 }
 
-func (h *hurry) wake() time.Duration {
+func (h *fastElection) wake() time.Duration {
 	if !h.active {
 		return never
 	}
@@ -69,32 +69,32 @@ func (h *hurry) wake() time.Duration {
 // turnOrder returns how long this member lets the others go first, and how long
 // it takes for all to have had a turn.
 func (r *Replica) turnOrder() (wait, round time.Duration, voter bool) {
-	voters := slices.DeleteFunc(r.view.Cluster.Voters(), func(id uint64) bool { return id == r.hurry.without })
+	voters := slices.DeleteFunc(r.view.Cluster.Voters(), func(id uint64) bool { return id == r.fastElection.without })
 	rank, slot := slices.Index(voters, r.cfg.ID), r.cfg.Heartbeat/3
 	return time.Duration(rank) * slot, time.Duration(len(voters)) * slot, rank >= 0
 }
 
-func (r *Replica) hurryElection() {
-	if wait, _, voter := r.turnOrder(); voter && !r.hurry.active {
+func (r *Replica) startFastElection() {
+	if wait, _, voter := r.turnOrder(); voter && !r.fastElection.active {
 		// The times are relative until the next turn, which knows the time.
-		r.hurry.active, r.hurry.next, r.hurry.until = true, wait, 0
+		r.fastElection.active, r.fastElection.next, r.fastElection.until = true, wait, 0
 	}
 }
 
 // noteElection lets an election that has begun run its course.
 func (r *Replica) noteElection(newTerm bool) {
-	if wait, _, _ := r.turnOrder(); newTerm && r.hurry.active && r.hurry.until != 0 {
-		r.hurry.next = r.now + 2*r.cfg.Heartbeat + wait
+	if wait, _, _ := r.turnOrder(); newTerm && r.fastElection.active && r.fastElection.until != 0 {
+		r.fastElection.next = r.now + 2*r.cfg.Heartbeat + wait
 	}
 }
 
 func (r *Replica) campaignIfDue() {
-	h := &r.hurry
+	h := &r.fastElection
 	if h.active && h.until == 0 {
 		h.next, h.until = r.now+h.next, r.now+r.cfg.ElectionTimeout
 	}
 	if r.status.Leader != raft.None || r.now > h.until {
-		*h = hurry{}
+		*h = fastElection{}
 	}
 	if !h.active || r.now < h.next {
 		return
@@ -102,22 +102,22 @@ func (r *Replica) campaignIfDue() {
 	_, round, _ := r.turnOrder()
 	h.next = r.now + max(round, time.Millisecond)
 	// A vote that is still being synced would be wasted by a new campaign.
-	if r.appends.count == 0 {
+	if r.logBacklog.count == 0 {
 		_ = r.raft.Campaign() // Fails only by doing nothing.
 	}
 }
 
-// HandOver asks this member, if it leads, to let the given voter take over.
-func (r *Replica) HandOver(to uint64) {
-	if r.office != nil {
-		r.office.successor = to
+// TransferLeadership asks this member, if it leads, to let the given voter take over.
+func (r *Replica) TransferLeadership(to uint64) {
+	if r.leader != nil {
+		r.leader.successor = to
 	}
 }
 
 // Successor returns the voter that this leader could hand over to soonest, and
 // the last entry which that voter has synced. It returns zero if there is none.
 func (r *Replica) Successor() (id, match uint64) {
-	if r.office == nil {
+	if r.leader == nil {
 		return raft.None, 0
 	}
 	r.eachFollower(func(candidate uint64, p tracker.Progress) {
@@ -152,18 +152,18 @@ func (b *backlog) stalledFor(ticks int) bool {
 	return b.stalledTicks > ticks
 }
 
-// watchDisk gives up office when this member's disk has stalled, which raft
+// watchDisk gives up leadership when this member's disk has stalled, which raft
 // cannot see, since heartbeats never touch the disk. The log counts as stalled
 // only if a follower's is ahead: if all are slow, moving would not help.
 func (r *Replica) watchDisk() {
-	logStalled := r.appends.stalledFor(r.electionTicks())
-	stateStalled := r.applies.stalledFor(3 * r.electionTicks())
-	if r.office == nil || r.status.HandingOver || (!logStalled && !stateStalled) {
+	logStalled := r.logBacklog.stalledFor(r.electionTicks())
+	stateStalled := r.stateBacklog.stalledFor(3 * r.electionTicks())
+	if r.leader == nil || r.status.HandingOver || (!logStalled && !stateStalled) {
 		return
 	}
 	successor, match := r.Successor()
 	if _, synced := r.log.Span(); successor != raft.None && (stateStalled || match > synced) {
 		r.cfg.Logger.Warn("giving up leadership, because this member's disk has stalled")
-		r.HandOver(successor)
+		r.TransferLeadership(successor)
 	}
 }

@@ -62,11 +62,13 @@ type Work struct {
 	// Send may be lost. A raft MsgSnap stands for a transfer of the whole
 	// state, whose end the caller reports with SnapshotSent.
 	Send []Envelope
-	// Appends go to Persist in order, and Applies to an Applier in order.
-	Appends []Append
-	Applies []Apply
+	// Appends go to Persist in order, and Committed to an Applier in order.
+	Appends   []Append
+	Committed []Committed
 	// Answered requests have their Result.
 	Answered []*Request
+	// Reads may go ahead, unless they have an Err.
+	Reads []*Read
 	// Flush asks for the state to be made durable, and reported with Durable.
 	Flush bool
 	// Truncate, unless zero, is an index up to which the log should be dropped.
@@ -99,19 +101,19 @@ type Replica struct {
 	status Status
 
 	now, nextTick time.Duration
-	applied       []Applied // Results that wait for the next turn.
+	applyResults  []ApplyResult // Results that wait for the next turn.
 	work, spare   Work
 
-	requests   requests
-	reads      reads
-	office     *office // Nil unless this member leads.
-	peers      map[uint64]*peer
-	lastAck    ack
-	hurry      hurry
-	appends    backlog
-	applies    backlog
-	retention  retention
-	clockMoved time.Duration // When the applied lease clock last advanced.
+	requests     requests
+	reads        reads
+	leader       *leaderState // Nil unless this member leads.
+	peers        map[uint64]*peer
+	lastAck      ack
+	fastElection fastElection
+	logBacklog   backlog
+	stateBacklog backlog
+	retention    retention
+	clockMoved   time.Duration // When the applied lease clock last advanced.
 	// configFrom is the index of the last snapshot, whose membership raft
 	// adopted at once. Older views must not undo that.
 	configFrom uint64
@@ -149,7 +151,7 @@ func New(cfg Config, log *raftlog.Log, view *state.View, now time.Duration) (*Re
 		return nil, err
 	}
 	r.observe()
-	r.hurryElection()
+	r.startFastElection()
 	return r, nil
 }
 
@@ -191,7 +193,7 @@ func (r *Replica) admits(from uint64, m *raftpb.Message) bool {
 	}
 	switch m.GetType() {
 	case raftpb.MsgApp, raftpb.MsgVote, raftpb.MsgPreVote:
-		return m.GetTerm() > 0 && r.appends.count < maxQueuedAppends
+		return m.GetTerm() > 0 && r.logBacklog.count < maxQueuedAppends
 	case raftpb.MsgAppResp, raftpb.MsgVoteResp, raftpb.MsgPreVoteResp, raftpb.MsgHeartbeat,
 		raftpb.MsgHeartbeatResp, raftpb.MsgTimeoutNow, raftpb.MsgReadIndexResp:
 		return m.GetTerm() > 0
@@ -206,7 +208,7 @@ func (r *Replica) admits(from uint64, m *raftpb.Message) bool {
 func (r *Replica) step(m *raftpb.Message) { _ = r.raft.Step(m) }
 
 // Applied takes the outcome of Applier.Apply or Applier.Install.
-func (r *Replica) Applied(a Applied) { r.applied = append(r.applied, a) }
+func (r *Replica) Applied(a ApplyResult) { r.applyResults = append(r.applyResults, a) }
 
 // Turn acts on the inputs so far. The caller must read now from a monotonic
 // clock after giving them: a renewal is then never charged for time that passed
@@ -216,11 +218,11 @@ func (r *Replica) Turn(now time.Duration) *Work {
 	// Time is taken in before results are. The other way round, a paused leader
 	// could spend both what was in flight and a fresh allowance.
 	r.advanceClock()
-	for _, a := range r.applied {
+	for _, a := range r.applyResults {
 		r.absorb(a)
 	}
-	clear(r.applied)
-	r.applied = r.applied[:0]
+	clear(r.applyResults)
+	r.applyResults = r.applyResults[:0]
 
 	if now >= r.nextTick {
 		r.tick()
@@ -238,13 +240,19 @@ func (r *Replica) Turn(now time.Duration) *Work {
 	}
 	r.releaseReads()
 
-	r.work.Wake = min(r.tickWake(), r.hurry.wake(), r.clockWake(), r.batchWake())
+	r.work.Wake = min(r.tickWake(), r.fastElection.wake(), r.clockWake(), r.batchWake())
 	r.work, r.spare = r.spare.emptied(), r.work
 	return &r.spare
 }
 
 func (w *Work) emptied() Work {
-	return Work{Send: emptied(w.Send), Appends: emptied(w.Appends), Applies: emptied(w.Applies), Answered: emptied(w.Answered)}
+	return Work{
+		Send:      emptied(w.Send),
+		Appends:   emptied(w.Appends),
+		Committed: emptied(w.Committed),
+		Answered:  emptied(w.Answered),
+		Reads:     emptied(w.Reads),
+	}
 }
 
 // emptied keeps a slice's array for reuse, but not what it pointed to.
@@ -284,17 +292,17 @@ func (r *Replica) observe() {
 		r.reads.askAgain()
 		r.noteElection(r.status.Term != before.Term)
 	}
-	if r.office != nil && (!leads || r.office.term != r.status.Term) {
-		r.office = nil
+	if r.leader != nil && (!leads || r.leader.term != r.status.Term) {
+		r.leader = nil
 	}
-	if r.office == nil && leads {
-		r.office = newOffice(r.status.Term)
+	if r.leader == nil && leads {
+		r.leader = newLeaderState(r.status.Term)
 	}
-	if o := r.office; o != nil && !o.open && r.view.Term == o.term {
-		r.openOffice()
+	if l := r.leader; l != nil && !l.proposing && r.view.Term == l.term {
+		r.startProposing()
 	}
-	sole := r.office != nil && r.office.open && len(r.view.Cluster.Members) == 1
-	r.status.Alone = sole && (before.Alone || len(r.office.inflight) == 0)
+	sole := r.leader != nil && r.leader.proposing && len(r.view.Cluster.Members) == 1
+	r.status.Alone = sole && (before.Alone || len(r.leader.inflight) == 0)
 }
 
 func (r *Replica) takeReady() {
@@ -307,8 +315,8 @@ func (r *Replica) takeReady() {
 		case raft.LocalAppendThread:
 			r.queueAppend(m)
 		case raft.LocalApplyThread:
-			r.applies.count++
-			r.work.Applies = append(r.work.Applies, Apply{m})
+			r.stateBacklog.count++
+			r.work.Committed = append(r.work.Committed, Committed{m})
 		default:
 			r.send(m.GetTo(), wire.Message{Raft: m})
 		}
@@ -319,7 +327,7 @@ func (r *Replica) send(to uint64, m wire.Message) {
 	r.work.Send = append(r.work.Send, Envelope{to, m})
 }
 
-func (r *Replica) absorb(a Applied) {
+func (r *Replica) absorb(a ApplyResult) {
 	before := r.view
 	r.view = a.View
 	if a.View.ClockMicros != before.ClockMicros {
@@ -329,12 +337,12 @@ func (r *Replica) absorb(a Applied) {
 	if a.View.Cluster != before.Cluster && a.View.Index >= r.configFrom {
 		r.reconfigure()
 	}
-	for _, done := range a.applies {
-		r.applies.finish()
+	for _, done := range a.runs {
+		r.stateBacklog.finish()
 		r.deliver(done.message.GetResponses())
 	}
-	if r.office != nil {
-		r.office.settle(a.View.Index)
+	if r.leader != nil {
+		r.leader.settle(a.View.Index)
 	}
 	r.settleRequests(a, before.Term)
 	r.considerFlush()

@@ -9,11 +9,13 @@ import (
 	"github.com/tenure-db/tenure/internal/wire"
 )
 
-// Request is a command or a read on its way. The replica owns it until it comes
+// Request is a command on its way. The replica owns it until it comes
 // back in Work.Answered, which it does exactly once.
 type Request struct {
 	Command wire.Command
-	Result  state.Result
+	// Client names whoever made the command.
+	Client string
+	Result state.Result
 	// Owner is the caller's, to find whoever waits.
 	Owner any
 
@@ -55,7 +57,7 @@ func (r *Replica) close(i int, result state.Result) {
 // dispatch hands unsent commands to the leader, if one can be reached.
 func (r *Replica) dispatch() {
 	q := &r.requests
-	if q.unsent == len(q.open) || (r.office == nil && !r.reachable(r.status.Leader)) {
+	if q.unsent == len(q.open) || (r.leader == nil && !r.reachable(r.status.Leader)) {
 		return
 	}
 	var batch []wire.Command
@@ -65,8 +67,8 @@ func (r *Replica) dispatch() {
 			continue
 		}
 		req.term = r.status.Term
-		if r.office != nil {
-			r.office.enqueue(req.Command)
+		if r.leader != nil {
+			r.leader.enqueue(req.Command)
 			continue
 		}
 		if batch == nil {
@@ -93,7 +95,7 @@ func (r *Replica) forward(commands []wire.Command) {
 
 // settleRequests answers the commands that applied, and decides what becomes of
 // those that did not.
-func (r *Replica) settleRequests(a Applied, termBefore uint64) {
+func (r *Replica) settleRequests(a ApplyResult, termBefore uint64) {
 	q := &r.requests
 	for _, result := range a.Results {
 		if i := result.Seq - q.first; i < uint64(len(q.open)) && q.open[i] != nil {
@@ -136,16 +138,16 @@ func (q *requests) dropAnswered() {
 }
 
 // overdue starts a request's time on the first tick that sees it.
-func (r *Replica) overdue(req *Request) bool {
-	if req.deadline == 0 {
-		req.deadline = r.now + r.cfg.RequestTimeout
+func (r *Replica) overdue(deadline *time.Duration) bool {
+	if *deadline == 0 {
+		*deadline = r.now + r.cfg.RequestTimeout
 	}
-	return r.now >= req.deadline
+	return r.now >= *deadline
 }
 
 func (r *Replica) expireRequests() {
 	for i, req := range r.requests.open {
-		if req == nil || !r.overdue(req) {
+		if req == nil || !r.overdue(&req.deadline) {
 			continue
 		}
 		err := rpctypes.ErrGRPCTimeout

@@ -37,7 +37,7 @@ func (r *Replica) Durable(index uint64) {
 	// Raft reads entries until it has been told that they applied.
 	safe := min(index, r.view.Index)
 	wanted := max(r.view.Index-min(r.view.Index, r.cfg.CatchUpEntries), r.log.CutFor(catchUpBytes))
-	if r.office != nil {
+	if r.leader != nil {
 		r.eachFollower(func(_ uint64, p tracker.Progress) {
 			wanted = min(wanted, max(p.Match, p.PendingSnapshot, r.log.CutFor(maxLogBytes)))
 		})

@@ -52,18 +52,18 @@ func (r *Replica) queueAppend(m *raftpb.Message) {
 	r.configFrom = max(r.configFrom, a.Snapshot())
 	// A new commit index alone is not worth a write. It goes with the next one.
 	nothing := len(m.GetEntries()) == 0 && a.Snapshot() == 0 && r.hard.Term == before.Term && r.hard.Vote == before.Vote
-	if nothing && r.appends.count == 0 {
+	if nothing && r.logBacklog.count == 0 {
 		r.deliver(m.GetResponses())
 		return
 	}
-	r.appends.count++
+	r.logBacklog.count++
 	r.work.Appends = append(r.work.Appends, a)
 }
 
 // Persisted reports that Persist has returned for the given appends.
 func (r *Replica) Persisted(appends []Append) {
 	for _, a := range appends {
-		r.appends.finish()
+		r.logBacklog.finish()
 		r.deliver(a.message.GetResponses())
 	}
 }

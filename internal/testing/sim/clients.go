@@ -52,13 +52,27 @@ func (w *world) command(kind wire.Kind, request proto.Message) wire.Command {
 	return wire.Command{Kind: kind, Body: body}
 }
 
-// do sends a command, or a read, to any member, as clients behind a balancer do.
-func (w *world) do(c wire.Command, done func(state.Result, *state.View)) {
-	w.doOn(w.anyProcess(), c, done)
+// answered takes a client's result, with the member's view if there was an answer.
+type answered func(state.Result, *state.View)
+
+// do sends a command to any member, as clients behind a balancer do.
+func (w *world) do(c wire.Command, done answered) { w.doOn(w.anyProcess(), c, done) }
+
+func (w *world) doOn(p *process, c wire.Command, done answered) {
+	if finish := w.impatiently(p, done); p != nil {
+		p.call(c, finish)
+	}
 }
 
-// doOn calls done once, with the member's view if there was an answer.
-func (w *world) doOn(p *process, c wire.Command, done func(state.Result, *state.View)) {
+func (w *world) readOn(p *process, done answered) {
+	if finish := w.impatiently(p, done); p != nil {
+		p.read(finish)
+	}
+}
+
+// impatiently returns what takes a member's answer. It sees to it that done is
+// called once, with that answer or when the client gives up.
+func (w *world) impatiently(p *process, done answered) func(state.Result) {
 	finished := false
 	finish := func(r state.Result, view *state.View) {
 		if !finished {
@@ -67,13 +81,7 @@ func (w *world) doOn(p *process, c wire.Command, done func(state.Result, *state.
 		}
 	}
 	w.after(w.between(w.heartbeat, 3*time.Second), func() { finish(state.Result{Err: errGaveUp}, nil) })
-	switch {
-	case p == nil:
-	case c.Kind == 0 && !p.paused() && p.replica.Status().Alone && len(p.hub.View().Cluster.Members) == 1:
-		finish(state.Result{}, p.hub.View())
-	default:
-		p.call(c, func(r state.Result) { finish(r, p.hub.View()) })
-	}
+	return func(r state.Result) { finish(r, p.hub.View()) }
 }
 
 func (w *world) useRegisters(seen map[string]int64) {
@@ -92,14 +100,11 @@ func (w *world) probe(p *process) {
 func (w *world) operate(p *process, kind history.Kind, seen map[string]int64, then func()) {
 	op := &history.Op{Kind: kind, Key: fmt.Sprint("reg/", w.rand.IntN(3)), Call: w.now}
 	w.ops = append(w.ops, op)
-	var c wire.Command
 	if op.Kind != history.Get {
-		op.Value, op.Expect = fmt.Sprint(w.unique()), seen[op.Key]
-		if c = w.command(wire.Put, op.Put()); op.Kind == history.Swap {
-			c = w.command(wire.Txn, op.Txn())
-		}
+		op.Value = fmt.Sprint(w.unique())
+		op.Expect = seen[op.Key]
 	}
-	w.doOn(p, c, func(r state.Result, view *state.View) {
+	record := func(r state.Result, view *state.View) {
 		defer then()
 		if r.Err != nil {
 			return
@@ -114,7 +119,15 @@ func (w *world) operate(p *process, kind history.Kind, seen map[string]int64, th
 		}
 		op.Return, seen[op.Key] = w.now, op.ModRevision
 		w.note("operation", *op)
-	})
+	}
+	switch op.Kind {
+	case history.Get:
+		w.readOn(p, record)
+	case history.Swap:
+		w.doOn(p, w.command(wire.Txn, op.Txn()), record)
+	default:
+		w.doOn(p, w.command(wire.Put, op.Put()), record)
+	}
 }
 
 // leaseKey grants a lease and puts a key on it. It calls then with the key's
@@ -184,7 +197,7 @@ func (w *world) awaitLock(l *tenancy, key string, revision int64, tries int) {
 		leave()
 		return
 	}
-	w.do(wire.Command{}, func(r state.Result, view *state.View) {
+	w.readOn(w.anyProcess(), func(r state.Result, view *state.View) {
 		if r.Err != nil || !w.ownsLock(view, revision) {
 			w.soon(func() { w.awaitLock(l, key, revision, tries-1) })
 			return

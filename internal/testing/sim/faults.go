@@ -128,7 +128,7 @@ func (w *world) crashAll(*process) {
 func (w *world) moveLeader(*process) {
 	if leader, to := w.leader(), w.anyProcess().host.id; leader != nil {
 		w.note("handover", leader.host.id, to)
-		leader.tell(func() { leader.replica.HandOver(to) })
+		leader.tell(func() { leader.replica.TransferLeadership(to) })
 	}
 }
 

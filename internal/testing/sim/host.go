@@ -124,8 +124,8 @@ func (w *world) crash(h *host, silently bool) {
 	}
 	h.process = nil
 	h.state.Crash()
-	for _, req := range slices.Clone(p.calls) {
-		p.answer(req, state.Result{Err: errCrashed})
+	for _, waiting := range slices.Clone(p.calls) {
+		p.answer(waiting, state.Result{Err: errCrashed})
 	}
 	if silently {
 		return

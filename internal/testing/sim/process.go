@@ -30,11 +30,11 @@ type process struct {
 	inputs      []func()
 	turnPlanned bool
 	wake        time.Duration
-	calls       []*replica.Request
+	calls       []*pending
 	lastArrival map[uint64]time.Duration // Of the last message to each member.
 
 	appends             []replica.Append
-	applies             []replica.Apply
+	applies             []replica.Committed
 	staged              store.Replacement
 	appending, applying bool
 	receiving           bool
@@ -87,9 +87,12 @@ func (p *process) turn() {
 		w.send(p, e)
 	}
 	for _, req := range work.Answered {
-		p.answer(req, req.Result)
+		p.answer(req.Owner.(*pending), req.Result)
 	}
-	p.appends, p.applies = append(p.appends, work.Appends...), append(p.applies, work.Applies...)
+	for _, read := range work.Reads {
+		p.answer(read.Owner.(*pending), state.Result{Err: read.Err})
+	}
+	p.appends, p.applies = append(p.appends, work.Appends...), append(p.applies, work.Committed...)
 	p.driveDisks()
 	if work.Flush {
 		p.later(w.upTo(10*w.disk), &p.host.stateStalled, p.flush)
@@ -171,7 +174,7 @@ func (p *process) apply() {
 	}
 }
 
-func (p *process) announce(applied replica.Applied) {
+func (p *process) announce(applied replica.ApplyResult) {
 	p.world.check(p.world.oracle.compare(p.host.id, applied.View))
 	p.tell(func() { p.replica.Applied(applied) })
 	p.refuseRemoved()
@@ -196,25 +199,37 @@ func (p *process) reportDurable() {
 	p.tell(func() { p.replica.Durable(durable) })
 }
 
-// call gives the replica a command, or a read if the command is empty.
-func (p *process) call(c wire.Command, done func(state.Result)) {
-	req := &replica.Request{Command: c, Owner: done}
-	p.calls = append(p.calls, req)
-	p.tell(func() {
-		if c.Kind == 0 {
-			p.replica.Read(req)
-		} else {
-			p.replica.Submit(req)
-		}
-	})
+// pending is a command or a read that a process has yet to answer.
+type pending struct{ done func(state.Result) }
+
+func (p *process) await(done func(state.Result)) *pending {
+	waiting := &pending{done}
+	p.calls = append(p.calls, waiting)
+	return waiting
 }
 
-func (p *process) answer(req *replica.Request, result state.Result) {
-	i := slices.Index(p.calls, req)
+// call gives the replica a command.
+func (p *process) call(c wire.Command, done func(state.Result)) {
+	req := &replica.Request{Command: c, Owner: p.await(done)}
+	p.tell(func() { p.replica.Submit(req) })
+}
+
+// read waits until the member's view is linearizable, as package node does.
+func (p *process) read(done func(state.Result)) {
+	if !p.paused() && p.replica.Status().Alone && len(p.hub.View().Cluster.Members) == 1 {
+		done(state.Result{})
+		return
+	}
+	read := &replica.Read{Owner: p.await(done)}
+	p.tell(func() { p.replica.Read(read) })
+}
+
+func (p *process) answer(waiting *pending, result state.Result) {
+	i := slices.Index(p.calls, waiting)
 	if i < 0 {
 		p.world.check(errors.New("a request was answered twice"))
 		return
 	}
 	p.calls = slices.Delete(p.calls, i, i+1)
-	req.Owner.(func(state.Result))(result)
+	waiting.done(result)
 }

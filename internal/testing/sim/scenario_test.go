@@ -56,6 +56,13 @@ func (w *world) timeCall(p *process, c wire.Command) time.Duration {
 	return w.timeUntil(func() bool { return done })
 }
 
+// timeRead returns how long a linearizable read takes on a member.
+func (w *world) timeRead(p *process) time.Duration {
+	done := false
+	p.read(func(r state.Result) { done = w.check(r.Err) })
+	return w.timeUntil(func() bool { return done })
+}
+
 func (w *world) write() wire.Command {
 	return w.command(wire.Put, &pb.PutRequest{Key: []byte("k"), Value: []byte("v")})
 }
@@ -88,7 +95,7 @@ func TestLeaseEndsOnTime(t *testing.T) {
 		"at rest": {func(*world) {}, 20 * ms},
 		"leadership moved every 2 s": {func(w *world) {
 			leader, to := w.leader(), w.follower().host.id
-			leader.tell(func() { leader.replica.HandOver(to) })
+			leader.tell(func() { leader.replica.TransferLeadership(to) })
 		}, 100 * ms},
 		"leader killed every 2 s": {func(w *world) {
 			h := w.leader().host
@@ -132,7 +139,7 @@ func TestWriteInFlightSucceedsOnceSoonAfterTheLeaderDies(t *testing.T) {
 	})
 }
 
-func TestStalledLeaderGivesUpOffice(t *testing.T) {
+func TestStalledLeaderHandsOver(t *testing.T) {
 	for _, stall := range []func(*host){func(h *host) { h.logStalled = time.Hour }, func(h *host) { h.stateStalled = time.Hour }} {
 		scenario(t, func(w *world) {
 			stalled := w.leader()
@@ -193,7 +200,7 @@ func TestDeposedLeaderAnswersNoReadFromItsOldView(t *testing.T) {
 			w.weather.cut[[2]uint64{h.id, deposed.host.id}] = deposed.pausedUntil + time.Second
 		}
 		w.timeCall(follower, w.write())
-		w.timeCall(deposed, wire.Command{})
+		w.timeRead(deposed)
 		if deposed.hub.View().KV.Len() != 1 {
 			t.Error("the read missed an acknowledged write")
 		}

@@ -28,13 +28,13 @@ const (
 	maxOrigins = 1024
 )
 
-// office is what a leader holds for the length of its term.
-type office struct {
+// leaderState is what a leader holds for the length of its term.
+type leaderState struct {
 	term uint64
-	// open is set once the term's first entry has applied. Nothing is proposed
+	// proposing is set once the term's first entry has applied. Nothing is proposed
 	// before then.
-	open  bool
-	clock leaseClock
+	proposing bool
+	clock     leaseClock
 
 	// Renewals go first, so that no load can starve them, and changes of
 	// membership go one at a time, since raft would discard an overlapping one.
@@ -56,121 +56,121 @@ type proposal struct {
 	elapsedMicros int64
 }
 
-func newOffice(term uint64) *office {
-	return &office{term: term, lastBatch: map[uint64]uint64{}}
+func newLeaderState(term uint64) *leaderState {
+	return &leaderState{term: term, lastBatch: map[uint64]uint64{}}
 }
 
-func (r *Replica) openOffice() {
-	o := r.office
-	o.open, o.lastIndex, o.clock = true, r.view.Index, leaseClock{read: r.now}
+func (r *Replica) startProposing() {
+	l := r.leader
+	l.proposing, l.lastIndex, l.clock = true, r.view.Index, leaseClock{read: r.now}
 	if r.view.Leases.Len() > 0 {
 		r.work.LostClock += r.now - r.clockMoved
 	}
 }
 
 func (r *Replica) takeForward(f *wire.Forward) {
-	o := r.office
-	if o == nil || f.Term != o.term || f.Number <= o.lastBatch[f.Origin] {
+	l := r.leader
+	if l == nil || f.Term != l.term || f.Number <= l.lastBatch[f.Origin] {
 		return
 	}
-	if len(o.lastBatch) >= maxOrigins {
-		clear(o.lastBatch)
+	if len(l.lastBatch) >= maxOrigins {
+		clear(l.lastBatch)
 	}
-	o.lastBatch[f.Origin] = f.Number
+	l.lastBatch[f.Origin] = f.Number
 	for _, c := range f.Commands {
-		o.enqueue(c)
+		l.enqueue(c)
 	}
 }
 
-func (o *office) enqueue(c wire.Command) {
-	if o.queuedBytes+c.Size() > maxQueuedBytes {
+func (l *leaderState) enqueue(c wire.Command) {
+	if l.queuedBytes+c.Size() > maxQueuedBytes {
 		return
 	}
-	o.queuedBytes += c.Size()
+	l.queuedBytes += c.Size()
 	switch {
 	case c.Kind == wire.LeaseRenew:
-		o.renewals = append(o.renewals, c)
+		l.renewals = append(l.renewals, c)
 	case c.Kind.Reconfigures():
-		o.reconfigs = append(o.reconfigs, c)
+		l.reconfigs = append(l.reconfigs, c)
 	default:
-		o.commands = append(o.commands, c)
+		l.commands = append(l.commands, c)
 	}
 }
 
 // settle forgets the proposals that have applied.
-func (o *office) settle(applied uint64) {
-	for len(o.inflight) > 0 && o.inflight[0].index <= applied {
-		o.inflightBytes -= o.inflight[0].bytes
-		o.clock.unappliedMicros -= o.inflight[0].elapsedMicros
-		o.inflight = o.inflight[1:]
+func (l *leaderState) settle(applied uint64) {
+	for len(l.inflight) > 0 && l.inflight[0].index <= applied {
+		l.inflightBytes -= l.inflight[0].bytes
+		l.clock.unappliedMicros -= l.inflight[0].elapsedMicros
+		l.inflight = l.inflight[1:]
 	}
 }
 
 // lead proposes whatever is ready.
 func (r *Replica) lead() {
-	o := r.office
-	if o == nil || r.status.HandingOver {
+	l := r.leader
+	if l == nil || r.status.HandingOver {
 		return
 	}
-	if o.open {
+	if l.proposing {
 		r.proposeQueued()
 	}
-	if o.successor != raft.None {
-		// Time not yet in the log would be lost with the office.
-		if o.open && r.view.Leases.Len() > 0 && o.clock.pendingMicros() > 0 {
+	if l.successor != raft.None {
+		// Time not yet in the log would be lost with the term.
+		if l.proposing && r.view.Leases.Len() > 0 && l.clock.pendingMicros() > 0 {
 			r.propose(nil)
 		}
-		r.raft.TransferLeader(o.successor)
-		o.successor = raft.None
+		r.raft.TransferLeader(l.successor)
+		l.successor = raft.None
 	}
 }
 
 func (r *Replica) proposeQueued() {
-	o := r.office
-	if len(o.reconfigs) > 0 && o.reconfigIndex <= r.view.Index {
-		change := o.reconfigs[0]
-		o.reconfigs, o.queuedBytes = o.reconfigs[1:], o.queuedBytes-change.Size()
+	l := r.leader
+	if len(l.reconfigs) > 0 && l.reconfigIndex <= r.view.Index {
+		change := l.reconfigs[0]
+		l.reconfigs, l.queuedBytes = l.reconfigs[1:], l.queuedBytes-change.Size()
 		if r.removesLeader(&change) {
 			// The removal comes again in the next term. Made by the leader itself,
 			// it would leave the others to wait for an election.
-			o.successor, _ = r.Successor()
+			l.successor, _ = r.Successor()
 		} else {
 			r.propose([]wire.Command{change})
 		}
 	}
 	for r.now >= r.batchWake() {
-		r.propose(o.nextBatch(o.hasRoom()))
+		r.propose(l.nextBatch(l.hasRoom()))
 	}
 	if r.now >= r.clockWake() {
-		r.propose(o.nextBatch(false))
+		r.propose(l.nextBatch(false))
 	}
 }
 
-func (o *office) hasRoom() bool { return o.inflightBytes < maxUnappliedBytes }
+func (l *leaderState) hasRoom() bool { return l.inflightBytes < maxUnappliedBytes }
 
 // batchWake returns when the queued commands are to be proposed, unless an input
 // comes first.
 func (r *Replica) batchWake() time.Duration {
-	o := r.office
-	if o == nil || !o.open || r.status.HandingOver || o.lastIndex >= r.status.Commit+maxUncommitted {
+	l := r.leader
+	if l == nil || !l.proposing || r.status.HandingOver || l.lastIndex >= r.status.Commit+maxUncommitted {
 		return never
 	}
-	waiting := len(o.renewals)
-	if o.hasRoom() {
-		waiting += len(o.commands)
+	waiting := len(l.renewals)
+	if l.hasRoom() {
+		waiting += len(l.commands)
 	}
 	switch {
 	case waiting == 0:
 		return never
-	case o.lastIndex <= r.status.Commit, waiting >= maxEntryCommands, o.queuedBytes >= maxEntryBytes:
+	case l.lastIndex <= r.status.Commit, waiting >= maxEntryCommands, l.queuedBytes >= maxEntryBytes:
 		return r.now
 	}
-	return o.lastProposed + maxLinger
+	return l.lastProposed + maxLinger
 }
 
 // nextBatch takes one entry's worth from the queues.
-func (o *office) nextBatch(withCommands bool) []wire.Command {
-	batch := make([]wire.Command, 0, min(len(o.renewals)+len(o.commands), maxEntryCommands))
+func (l *leaderState) nextBatch(withCommands bool) []wire.Command {
+	batch := make([]wire.Command, 0, min(len(l.renewals)+len(l.commands), maxEntryCommands))
 	size := 0
 	take := func(queue []wire.Command) []wire.Command {
 		n := 0
@@ -183,19 +183,19 @@ func (o *office) nextBatch(withCommands bool) []wire.Command {
 		clear(queue[:n])
 		return queue[n:]
 	}
-	o.renewals = take(o.renewals)
+	l.renewals = take(l.renewals)
 	if withCommands {
-		o.commands = take(o.commands)
+		l.commands = take(l.commands)
 	}
-	o.queuedBytes -= size
+	l.queuedBytes -= size
 	return batch
 }
 
 // propose makes an entry of the commands and of all the time that is pending.
 func (r *Replica) propose(commands []wire.Command) {
-	o := r.office
+	l := r.leader
 	entry := wire.Entry{
-		ElapsedMicros: o.clock.take(), ExpiryBudget: expiryBudget, QuotaBytes: r.cfg.QuotaBytes, Commands: commands,
+		ElapsedMicros: l.clock.take(), ExpiryBudget: expiryBudget, QuotaBytes: r.cfg.QuotaBytes, Commands: commands,
 	}
 	data := entry.Marshal()
 	reconfigures := len(commands) == 1 && commands[0].Kind.Reconfigures()
@@ -211,19 +211,19 @@ func (r *Replica) propose(commands []wire.Command) {
 		r.cfg.Logger.Warn("raft dropped a proposal", "commands", len(commands), "error", err)
 		return
 	}
-	o.lastIndex, o.lastProposed = o.lastIndex+1, r.now
+	l.lastIndex, l.lastProposed = l.lastIndex+1, r.now
 	if reconfigures {
-		o.reconfigIndex = o.lastIndex
+		l.reconfigIndex = l.lastIndex
 	}
-	o.inflight = append(o.inflight, proposal{o.lastIndex, len(data), entry.ElapsedMicros})
-	o.inflightBytes += len(data)
-	o.clock.unappliedMicros += entry.ElapsedMicros
+	l.inflight = append(l.inflight, proposal{l.lastIndex, len(data), entry.ElapsedMicros})
+	l.inflightBytes += len(data)
+	l.clock.unappliedMicros += entry.ElapsedMicros
 }
 
 // QueuedBytes is the size of the commands that wait for this leader's log.
 func (r *Replica) QueuedBytes() int {
-	if r.office == nil {
+	if r.leader == nil {
 		return 0
 	}
-	return r.office.queuedBytes
+	return r.leader.queuedBytes
 }
