@@ -70,7 +70,7 @@ func (s leaseService) LeaseTimeToLive(ctx context.Context, r *pb.LeaseTimeToLive
 	}
 	// The view's clock is from a moment ago. So, as in etcd, a lease that was
 	// just granted or renewed has a little under its TTL, rounded down.
-	response.TTL, response.GrantedTTL = l.Remaining(view.ClockMicros+1), l.TTL
+	response.TTL, response.GrantedTTL = l.Remaining(view.ClockMicros+1), l.TTL()
 	if r.Keys {
 		if err := view.Auth.CheckKeys(callerFrom(ctx), auth.Read, r.ID, view.Leases.Keys); err != nil {
 			return nil, err

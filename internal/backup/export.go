@@ -45,7 +45,7 @@ func export(s store.Store, w *etcdfile.Writer, pause func() error) (err error) {
 		AuthEnabled: a.Enabled, AuthRevision: a.Revision, Users: a.Users, Roles: a.Roles,
 	}
 	err = contents.Leases(func(l lease.Lease) error {
-		rest.Leases = append(rest.Leases, etcdfile.Lease{ID: l.ID, TTL: l.TTL})
+		rest.Leases = append(rest.Leases, etcdfile.Lease{ID: l.ID, TTL: l.TTL()})
 		return nil
 	})
 	if err != nil {

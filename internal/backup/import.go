@@ -14,6 +14,7 @@ import (
 	"github.com/tenure-db/tenure/internal/backup/etcdfile"
 	"github.com/tenure-db/tenure/internal/state/member"
 	"github.com/tenure-db/tenure/internal/storage/datadir"
+	"github.com/tenure-db/tenure/internal/wire"
 )
 
 // DataDirOptions says which data directory a server is to open.
@@ -122,7 +123,7 @@ func (o DataDirOptions) importFrom(ctx context.Context, layout etcdfile.Layout) 
 }
 
 func (o DataDirOptions) clusterOf(source *etcdfile.Dir) (*member.Cluster, error) {
-	c := &member.Cluster{ID: source.ClusterID, Removed: source.Removed, Format: member.Format}
+	c := &member.Cluster{ID: source.ClusterID, Removed: source.Removed, Format: wire.Format1}
 	for _, m := range source.Members {
 		urls := slices.Sorted(slices.Values(m.PeerURLs))
 		c.Members = append(c.Members, member.Member{ID: m.ID, Name: m.Name, PeerURLs: urls, Learner: m.Learner})

@@ -84,6 +84,9 @@ func (n *Node) applyEntries(a *replica.Applier, run []replica.Committed) error {
 	if err != nil {
 		return err
 	}
+	if err := n.followFormat(applied.View.Cluster.Format); err != nil {
+		return err
+	}
 	n.hub.Publish(applied.View, applied.Events)
 	n.announce(before, applied)
 	n.metrics.observeApply(time.Since(began), applied.Expired)
@@ -94,6 +97,9 @@ func (n *Node) applySnapshot(a *replica.Applier, job *installJob) error {
 	before := n.View()
 	applied, err := a.Install(job.staged, job.index)
 	if err != nil {
+		return err
+	}
+	if err := n.followFormat(applied.View.Cluster.Format); err != nil {
 		return err
 	}
 	n.metrics.snapshotsInstalled.Inc()

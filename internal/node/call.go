@@ -68,6 +68,9 @@ func (n *Node) submit(ctx context.Context, c wire.Command) *Call {
 // Do replicates a command and returns its result, whose error it also returns.
 // By then a quorum has synced the command, and View shows its effect.
 func (n *Node) Do(ctx context.Context, c wire.Command) (state.Result, error) {
+	if err := n.awaitFormat(ctx, c.Format()); err != nil {
+		return state.Result{}, err
+	}
 	if c.Kind == wire.MemberPromote {
 		if err := n.checkPromotion(ctx, &c); err != nil {
 			return state.Result{}, err

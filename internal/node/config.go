@@ -25,6 +25,9 @@ type Config struct {
 	// ForceNewCluster makes this the only member. Any other that still runs
 	// would go on with a history of its own.
 	ForceNewCluster bool
+	// HoldFormat keeps the cluster at its format, and so keeps open the way back
+	// to an older release.
+	HoldFormat bool
 
 	Heartbeat, ElectionTimeout time.Duration
 	// SnapshotCount is how many entries the durable state may trail by, and

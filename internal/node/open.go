@@ -39,13 +39,15 @@ func (n *Node) openData(ctx context.Context) (_ *replica.Applier, err error) {
 	if n.store, err = pebblestore.Open(dir.StatePath(), options); err != nil {
 		return nil, err
 	}
+	format := n.foundingFormat(founded)
 	if founded != nil {
+		founded.Format = format
 		if err := state.Bootstrap(n.store, founded); err != nil {
 			return nil, err
 		}
 	}
 	if !known {
-		if err := dir.Init(n.id); err != nil {
+		if err := dir.Init(n.id, format); err != nil {
 			return nil, err
 		}
 	}
@@ -62,7 +64,7 @@ func (n *Node) openData(ctx context.Context) (_ *replica.Applier, err error) {
 			return nil, fmt.Errorf("force a new cluster: %w", err)
 		}
 	}
-	return applier, nil
+	return applier, n.followFormat(applier.View().Cluster.Format)
 }
 
 func (n *Node) closeDisks() (err error) {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/tenure-db/tenure/internal/node/peer"
 	"github.com/tenure-db/tenure/internal/node/replica"
-	"github.com/tenure-db/tenure/internal/state/member"
 	"github.com/tenure-db/tenure/internal/storage/store"
 	"github.com/tenure-db/tenure/internal/version"
 	"github.com/tenure-db/tenure/internal/wire"
@@ -20,7 +19,7 @@ func (n *Node) newTransport(l *loop) *peer.Transport {
 	return peer.New(peer.Config{
 		Self: wire.Hello{
 			ClusterID: n.id.ClusterID, From: n.id.MemberID, DiskID: n.id.DiskID, BootID: n.origin, PeerURLs: n.cfg.PeerURLs,
-			Format: member.Format, Release: version.Tenure,
+			Format: wire.NewestFormat, Release: version.Tenure, HoldFormat: n.cfg.HoldFormat,
 		},
 		Dial: n.cfg.DialPeer, MaxRequestBytes: n.cfg.MaxRequestBytes,
 		Silence: max(5*time.Second, 3*n.cfg.ElectionTimeout),

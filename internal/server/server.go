@@ -115,6 +115,7 @@ func (s *server) startNode(ctx context.Context, dir *datadir.Dir, network *netwo
 		ClusterToken:         cfg.ClusterToken,
 		Join:                 cfg.Join,
 		ForceNewCluster:      cfg.ForceNewCluster,
+		HoldFormat:           cfg.HoldFormat,
 		Heartbeat:            cfg.Heartbeat,
 		ElectionTimeout:      cfg.ElectionTimeout,
 		SnapshotCount:        cfg.SnapshotCount,

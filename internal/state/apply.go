@@ -2,6 +2,7 @@ package state
 
 import (
 	"encoding/binary"
+	"fmt"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -22,7 +23,8 @@ var errMalformed = status.Error(codes.InvalidArgument, "tenure: malformed comman
 
 // Apply carries out one entry, which may be nil, and keeps the results of the
 // commands that came from origin. Nothing shows until Commit. An error means
-// that the store failed; a command that cannot be carried out is only refused.
+// that the store failed, or that the entry is beyond this release or the cluster's
+// format. A command that cannot be carried out is only refused.
 //
 // Renewals come before expiry, so a lease is never lost to an entry that renews it.
 func (m *Machine) Apply(index, term uint64, e *wire.Entry, origin uint64) error {
@@ -39,6 +41,9 @@ func (m *Machine) Apply(index, term uint64, e *wire.Entry, origin uint64) error 
 	if e == nil {
 		return nil
 	}
+	if err := m.adoptFormat(e); err != nil {
+		return err
+	}
 	m.at.clockMicros = lease.Advance(m.at.clockMicros, e.ElapsedMicros)
 	for i := range e.Commands {
 		if c := &e.Commands[i]; c.Kind == wire.LeaseRenew {
@@ -48,9 +53,10 @@ func (m *Machine) Apply(index, term uint64, e *wire.Entry, origin uint64) error 
 	m.expire(e.ExpiryBudget)
 	for i := range e.Commands {
 		c := &e.Commands[i]
-		if c.Kind == wire.LeaseRenew {
+		if c.Kind == wire.LeaseRenew || c.Kind == wire.FormatRaise {
 			continue
 		}
+		m.granted = 0
 		response, err := m.run(call{Command: c, quotaBytes: e.QuotaBytes, roomBytes: m.roomBytes(), answer: c.Origin == origin})
 		if failure := m.keys.Err(); failure != nil {
 			return failure
@@ -60,7 +66,25 @@ func (m *Machine) Apply(index, term uint64, e *wire.Entry, origin uint64) error 
 			response = nil
 		}
 		if c.Origin == origin {
-			m.answer(c, Result{Response: response, Err: err})
+			m.answer(c, Result{Response: response, Lease: m.granted, Err: err})
+		}
+	}
+	return nil
+}
+
+// adoptFormat carries out the entry's raise, if it has one, and fails on a
+// command that some member might not understand. To refuse that command and go
+// on would be to part silently from the members that do.
+func (m *Machine) adoptFormat(e *wire.Entry) error {
+	for i := range e.Commands {
+		c := &e.Commands[i]
+		switch format := c.Format(); {
+		case format > wire.NewestFormat:
+			return fmt.Errorf("this release does not know a command of kind %d; upgrade this member", c.Kind)
+		case c.Kind == wire.FormatRaise:
+			m.cluster = m.cluster.RaiseFormat(m.batch, format)
+		case format > m.cluster.Format:
+			return fmt.Errorf("a command of kind %d needs format %d, and the cluster is at %d", c.Kind, format, m.cluster.Format)
 		}
 	}
 	return nil

@@ -1,11 +1,14 @@
 package state
 
 import (
+	"cmp"
+
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tenure-db/tenure/internal/state/auth"
+	"github.com/tenure-db/tenure/internal/state/lease"
 	"github.com/tenure-db/tenure/internal/state/mvcc"
 	"github.com/tenure-db/tenure/internal/wire"
 )
@@ -64,7 +67,13 @@ func (m *Machine) request(c call) mvcc.Request {
 }
 
 func (m *Machine) put(c call, r *pb.PutRequest) (proto.Message, error) {
-	if err := m.admit(c, putCost(r), m.auth.CheckPut(c.Caller, r, m.leaseKeys)); err != nil {
+	denied := m.auth.CheckPut(c.Caller, r, m.leaseKeys)
+	cost := putCost(r)
+	if c.TTL.Micros != 0 && lendToPut(r, m.reserveLease(c)) {
+		cost += leaseCostBytes
+	}
+	defer m.settleLease(c)
+	if err := m.admit(c, cost, denied); err != nil {
 		return nil, err
 	}
 	return m.keys.Put(m.request(c), r)
@@ -78,7 +87,13 @@ func (m *Machine) deleteRange(c call, r *pb.DeleteRangeRequest) (proto.Message, 
 }
 
 func (m *Machine) txn(c call, r *pb.TxnRequest) (proto.Message, error) {
-	if err := m.admit(c, txnCost(r), m.auth.CheckTxn(c.Caller, r, m.leaseKeys)); err != nil {
+	denied := m.auth.CheckTxn(c.Caller, r, m.leaseKeys)
+	cost := txnCost(r)
+	if c.TTL.Micros != 0 && lendToTxn(r, m.reserveLease(c)) {
+		cost += leaseCostBytes
+	}
+	defer m.settleLease(c)
+	if err := m.admit(c, cost, denied); err != nil {
 		return nil, err
 	}
 	return m.keys.Txn(m.request(c), r)
@@ -95,8 +110,9 @@ func (m *Machine) grant(c call, r *pb.LeaseGrantRequest) (proto.Message, error) 
 	if err := m.admit(c, leaseCostBytes, m.auth.Admit(c.Caller)); err != nil {
 		return nil, err
 	}
-	l, err := m.leases.Grant(m.batch, r.ID, r.TTL, m.at.clockMicros)
-	return &pb.LeaseGrantResponse{Header: m.header(), ID: l.ID, TTL: l.TTL}, err
+	ttlMicros := cmp.Or(c.TTL.Micros, lease.Micros(r.TTL))
+	l, err := m.leases.Grant(m.batch, r.ID, ttlMicros, m.at.clockMicros)
+	return &pb.LeaseGrantResponse{Header: m.header(), ID: l.ID, TTL: l.TTL()}, err
 }
 
 func (m *Machine) revoke(c call, r *pb.LeaseRevokeRequest) (proto.Message, error) {

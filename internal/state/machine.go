@@ -29,7 +29,7 @@ type Machine struct {
 	auth    *auth.State
 	cluster *member.Cluster
 
-	// checkLease and leaseKeys are methods of leases, bound once.
+	// checkLease and leaseKeys are methods, bound once.
 	checkLease func(id int64) error
 	leaseKeys  auth.LeaseKeys
 
@@ -40,6 +40,9 @@ type Machine struct {
 	outcome    Outcome
 	followed   int
 	entryStart int64
+
+	// granted is the lease that the command being applied gets for its TTL, or zero.
+	granted int64
 }
 
 // Open loads a store. It is the only loader, whether the content came from this
@@ -65,7 +68,7 @@ func Open(s store.Store, o Options) (*Machine, error) {
 	for key, id := range m.keys.View().Leased() {
 		m.leases.Move(key, 0, id)
 	}
-	m.checkLease, m.leaseKeys = m.leases.CheckAttach, m.leases.Keys
+	m.checkLease, m.leaseKeys = m.checkAttach, m.leases.Keys
 	m.publish()
 	return m, nil
 }

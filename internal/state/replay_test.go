@@ -63,7 +63,7 @@ func randomCommand(random *rand.Rand, age int64) wire.Command {
 func garble(random *rand.Rand, c *wire.Command) {
 	switch at := random.IntN(len(c.Body) + 1); {
 	case at == len(c.Body) || random.IntN(3) == 0:
-		c.Kind = wire.Kind(random.IntN(16))
+		c.Kind = wire.Put + wire.Kind(random.IntN(int(wire.MemberRemove)))
 	case random.IntN(2) == 0:
 		c.Body = c.Body[:at]
 	default:
@@ -151,6 +151,9 @@ func FuzzAnyCommandLeavesAStateThatReloads(f *testing.F) {
 	}
 	f.Add(uint8(wire.Txn), txn(&pb.RequestOp{}).Body)
 	f.Fuzz(func(t *testing.T, kind uint8, body []byte) {
+		if kind < uint8(wire.Put) || kind > uint8(wire.MemberRemove) {
+			t.Skip("such a command stops the member")
+		}
 		r := newRig(t, store.NewMemory(), 100)
 		r.expect(nil, grant(1, 5), put("a", "1", 1), put("b", "2", 0))
 		before := r.View()

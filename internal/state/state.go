@@ -2,8 +2,9 @@
 // membership, changed only by applying log entries.
 //
 // Apply is deterministic. It reads no clock, no randomness, no map order and no
-// role, so members that apply the same entries hold the same state, and no
-// command, however formed, does more than get refused. The applied index and
+// role, so members that apply the same entries hold the same state. A command
+// is refused only if every member refuses it, whatever its release: one that is
+// not of the cluster's format stops the member instead. The applied index and
 // the lease clock are stored in the same batch as the effects.
 package state
 
@@ -59,6 +60,8 @@ type Result struct {
 	Revision int64
 	// TTLs answers LeaseRenew, one for each ID. Zero means that the lease is gone.
 	TTLs []int64
+	// Lease is the ID of the lease that a Put or Txn with a TTL granted, or zero.
+	Lease int64
 	// Err is a refusal. The command changed no key and no lease.
 	Err error
 }

@@ -257,7 +257,7 @@ func TestImportKeepsARaisedRevisionAndRefillsLeases(t *testing.T) {
 	must(t, errors.Join(
 		contents.Rows(importer.Row),
 		importer.Row(mvcc.Row{Revision: 1000}),
-		contents.Leases(func(l lease.Lease) error { return importer.Lease(l.ID, l.TTL) }),
+		contents.Leases(func(l lease.Lease) error { return importer.Lease(l.ID, l.TTL()) }),
 		importer.Finish(1000, 1000),
 	))
 	r = newRig(t, restored, 0)

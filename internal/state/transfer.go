@@ -40,7 +40,7 @@ func (im *Importer) Row(row mvcc.Row) error {
 
 // Lease adds a lease, which starts with the whole of its TTL.
 func (im *Importer) Lease(id, ttl int64) error {
-	if _, err := im.leases.Grant(im.batch, id, ttl, 0); err != nil {
+	if _, err := im.leases.Grant(im.batch, id, lease.Micros(ttl), 0); err != nil {
 		return fmt.Errorf("lease %016x with a TTL of %d s: %w", uint64(id), ttl, err)
 	}
 	return im.grow(leaseCostBytes)

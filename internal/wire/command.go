@@ -17,11 +17,12 @@ const (
 	LeaseRenew    Kind = 7 // Lease IDs, eight big-endian bytes each.
 	Alarm         Kind = 8
 	Auth          Kind = 9  // Encoded by package auth.
-	MemberPublish Kind = 10 // This and the rest are encoded by package member.
+	MemberPublish Kind = 10 // This and the next four are encoded by package member.
 	MemberUpdate  Kind = 11
 	MemberAdd     Kind = 12
 	MemberPromote Kind = 13
 	MemberRemove  Kind = 14
+	FormatRaise   Kind = 15 // The new format, in one byte.
 )
 
 // Reconfigures reports whether the command changes who takes part in raft.
@@ -39,6 +40,14 @@ type Caller struct {
 	System bool
 }
 
+// TTL asks a Put or Txn for a new lease, which its puts that name none share. On
+// a LeaseGrant it stands in for the request's whole seconds.
+type TTL struct {
+	Micros int64
+	// Lease is the ID that the proposer suggests for the lease of a Put or Txn.
+	Lease int64
+}
+
 // Command is one request to change the state.
 type Command struct {
 	// Origin names the process that waits for the result, and Seq the request
@@ -46,7 +55,9 @@ type Command struct {
 	Origin, Seq, Member uint64
 	Kind                Kind
 	Caller              Caller
-	Body                []byte
+	// TTL is zero if the command has none.
+	TTL  TTL
+	Body []byte
 }
 
 // Entry is the payload of one raft entry. Everything that apply depends on is

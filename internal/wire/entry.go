@@ -5,12 +5,18 @@ import (
 	"fmt"
 )
 
-// entryLayout is the first byte of every entry.
-const entryLayout = 1
-
+// The flags of a command.
 const (
 	callerIsSystem = 1 << iota
 	callerIsUser
+	knownFlags = callerIsSystem | callerIsUser
+)
+
+// A command's TTL is marked in its kind and leads its body. A leader of format 1
+// passes both on untouched, whereas it would misread whatever followed a new flag.
+const (
+	kindHasTTL = 0x80
+	ttlBytes   = 8 + 8
 )
 
 // minCommandBytes is two fixed IDs and four one-byte fields.
@@ -18,16 +24,17 @@ const minCommandBytes = 20
 
 // Size is an upper bound on the bytes that the command takes when encoded.
 func (c *Command) Size() int {
-	return minCommandBytes + 3*binary.MaxVarintLen64 + len(c.Caller.User) + len(c.Body)
+	return minCommandBytes + 3*binary.MaxVarintLen64 + ttlBytes + len(c.Caller.User) + len(c.Body)
 }
 
-// Marshal encodes the entry.
+// Marshal encodes the entry. The first byte is its format, so a release that is
+// too old stops there, instead of refusing a command that the others carry out.
 func (e *Entry) Marshal() []byte {
 	size := 1 + 4*binary.MaxVarintLen64
 	for i := range e.Commands {
 		size += e.Commands[i].Size()
 	}
-	b := append(make([]byte, 0, size), entryLayout)
+	b := append(make([]byte, 0, size), byte(e.Format()))
 	b = binary.AppendUvarint(b, uint64(e.ElapsedMicros))
 	b = binary.AppendUvarint(b, uint64(e.ExpiryBudget))
 	b = binary.AppendUvarint(b, uint64(e.QuotaBytes))
@@ -42,8 +49,8 @@ func (e *Entry) Unmarshal(data []byte) error {
 		return nil
 	}
 	d := decoder{rest: data}
-	if layout := d.byte(); layout != entryLayout {
-		return fmt.Errorf("entry layout %d is unknown to this release: %w", layout, ErrMalformed)
+	if format := uint32(d.byte()); format < Format1 || format > NewestFormat {
+		return fmt.Errorf("the entry has format %d, and this release supports up to %d: %w", format, NewestFormat, ErrMalformed)
 	}
 	e.ElapsedMicros = d.int()
 	e.ExpiryBudget = int(d.int())
@@ -55,38 +62,70 @@ func (e *Entry) Unmarshal(data []byte) error {
 func appendCommands(b []byte, commands []Command) []byte {
 	b = binary.AppendUvarint(b, uint64(len(commands)))
 	for i := range commands {
-		c := &commands[i]
-		b = binary.BigEndian.AppendUint64(b, c.Origin)
-		b = binary.BigEndian.AppendUint64(b, c.Member)
-		b = binary.AppendUvarint(b, c.Seq)
-		var flags byte
-		if c.Caller.System {
-			flags |= callerIsSystem
-		}
-		if c.Caller.User != "" || c.Caller.Stamp != 0 {
-			flags |= callerIsUser
-		}
-		b = append(b, byte(c.Kind), flags)
-		if flags&callerIsUser != 0 {
-			b = binary.AppendUvarint(appendBytes(b, c.Caller.User), c.Caller.Stamp)
-		}
-		b = appendBytes(b, c.Body)
+		b = appendCommand(b, &commands[i])
 	}
 	return b
 }
 
+func appendCommand(b []byte, c *Command) []byte {
+	b = binary.BigEndian.AppendUint64(b, c.Origin)
+	b = binary.BigEndian.AppendUint64(b, c.Member)
+	b = binary.AppendUvarint(b, c.Seq)
+	kind := byte(c.Kind)
+	if c.TTL != (TTL{}) {
+		kind |= kindHasTTL
+	}
+	var flags byte
+	if c.Caller.System {
+		flags |= callerIsSystem
+	}
+	if c.Caller.User != "" || c.Caller.Stamp != 0 {
+		flags |= callerIsUser
+	}
+	b = append(b, kind, flags)
+	if flags&callerIsUser != 0 {
+		b = appendBytes(b, c.Caller.User)
+		b = binary.AppendUvarint(b, c.Caller.Stamp)
+	}
+	if kind&kindHasTTL == 0 {
+		return appendBytes(b, c.Body)
+	}
+	b = binary.AppendUvarint(b, uint64(ttlBytes+len(c.Body)))
+	b = binary.BigEndian.AppendUint64(b, uint64(c.TTL.Micros))
+	b = binary.BigEndian.AppendUint64(b, uint64(c.TTL.Lease))
+	return append(b, c.Body...)
+}
+
 func (d *decoder) commands(into []Command) []Command {
 	for range d.count(minCommandBytes) {
-		c := Command{Origin: d.fixed(), Member: d.fixed(), Seq: d.uint(), Kind: Kind(d.byte())}
-		flags := d.byte()
-		c.Caller.System = flags&callerIsSystem != 0
-		if flags&callerIsUser != 0 {
-			c.Caller.User, c.Caller.Stamp = string(d.bytes()), d.uint()
-		}
-		c.Body = d.bytes()
-		into = append(into, c)
+		into = append(into, d.command())
 	}
 	return into
+}
+
+func (d *decoder) command() Command {
+	c := Command{Origin: d.fixed(), Member: d.fixed(), Seq: d.uint()}
+	kind := d.byte()
+	c.Kind = Kind(kind &^ kindHasTTL)
+	flags := d.byte()
+	if flags&^knownFlags != 0 {
+		d.fail()
+	}
+	c.Caller.System = flags&callerIsSystem != 0
+	if flags&callerIsUser != 0 {
+		c.Caller.User = string(d.bytes())
+		c.Caller.Stamp = d.uint()
+	}
+	c.Body = d.bytes()
+	if kind&kindHasTTL != 0 {
+		body := decoder{rest: c.Body}
+		c.TTL = TTL{Micros: int64(body.fixed()), Lease: int64(body.fixed())}
+		c.Body = body.rest
+		if body.failed || c.TTL.Micros <= 0 {
+			d.fail()
+		}
+	}
+	return c
 }
 
 // Renewal returns the command that renews the given leases.

@@ -2,8 +2,10 @@ package wire
 
 import (
 	"bytes"
+	"errors"
 	"math"
 	"reflect"
+	"slices"
 	"testing"
 
 	"go.etcd.io/raft/v3/raftpb"
@@ -14,6 +16,10 @@ import (
 var anyCommands = rapid.SliceOfN(rapid.Custom(func(t *rapid.T) Command {
 	c := rapid.Make[Command]().Draw(t, "command")
 	c.Body = append([]byte{}, c.Body...)
+	c.Kind = Kind(rapid.IntRange(int(Put), int(MemberRemove)).Draw(t, "kind"))
+	if c.TTL.Micros <= 0 || c.Format() == UnknownFormat {
+		c.TTL = TTL{}
+	}
 	return c
 }), 1, 5)
 
@@ -38,6 +44,23 @@ func TestEntryLayoutIsStable(t *testing.T) {
 	want := []byte{1, 0xac, 2, 2, 3, 1, 0, 0, 0, 0, 0, 0, 0, 4, 0, 0, 0, 0, 0, 0, 0, 5, 6, 3, 2, 1, 'u', 7, 1, 'b'}
 	if got := entry.Marshal(); !bytes.Equal(got, want) {
 		t.Errorf("got %v", got)
+	}
+	entry.Commands = []Command{Raise(Format2), {Kind: Put, TTL: TTL{Micros: 8, Lease: 9}, Body: []byte("b")}}
+	nobody := make([]byte, 8+8+1)
+	want = slices.Concat([]byte{2, 0xac, 2, 2, 3, 2}, nobody, []byte{15, 1, 1, 2},
+		nobody, []byte{0x81, 0, 17, 0, 0, 0, 0, 0, 0, 0, 8, 0, 0, 0, 0, 0, 0, 0, 9, 'b'})
+	if got := entry.Marshal(); !bytes.Equal(got, want) {
+		t.Errorf("in format 2, got %v", got)
+	}
+}
+
+func TestEntryOfANewerFormatOrWithAnUnknownFlagDoesNotDecode(t *testing.T) {
+	flagged := (&Entry{Commands: []Command{{Kind: Put}}}).Marshal()
+	flagged[len(flagged)-2] = knownFlags + 1
+	for _, data := range [][]byte{flagged, (&Entry{Commands: []Command{Raise(NewestFormat + 1)}}).Marshal()} {
+		if err := new(Entry).Unmarshal(data); !errors.Is(err, ErrMalformed) {
+			t.Errorf("%v: got %v", data, err)
+		}
 	}
 }
 
@@ -65,7 +88,7 @@ func TestFrameYieldsItsMessagesInOrder(t *testing.T) {
 // decodeEveryWay wants whatever decodes to encode to something that means the same.
 func decodeEveryWay(t interface{ Fatalf(string, ...any) }, data []byte) {
 	var entry, again Entry
-	if entry.Unmarshal(data) == nil && (again.Unmarshal(entry.Marshal()) != nil || !reflect.DeepEqual(entry, again)) {
+	if entry.Unmarshal(data) == nil && entry.Format() <= NewestFormat && (again.Unmarshal(entry.Marshal()) != nil || !reflect.DeepEqual(entry, again)) {
 		t.Fatalf("entry %+v came back as %+v", entry, again)
 	}
 	if _, rest, err := NextMessage(data); err == nil && len(rest) >= len(data) {
@@ -93,8 +116,8 @@ func samples() [][]byte {
 	forward, _ := AppendMessage(nil, Message{Forward: &Forward{Commands: []Command{Renewal([]int64{1})}}})
 	raft, _ := AppendMessage(nil, Message{Raft: &raftpb.Message{Entries: []*raftpb.Entry{{Data: []byte("d")}}}})
 	return [][]byte{
-		(&Entry{Commands: []Command{{Caller: Caller{User: "u"}, Body: []byte("b")}}}).Marshal(), forward, raft,
 		Hello{Format: 2, PeerURLs: []string{"u"}}.Marshal(), Question{}.Answer(Report{Cluster: []byte("c")}), AppendRow(nil, []byte("k"), []byte("v")),
+		(&Entry{Commands: []Command{{Kind: Put, Caller: Caller{User: "u"}, TTL: TTL{Micros: 1}, Body: []byte("b")}}}).Marshal(), forward, raft,
 	}
 }
 

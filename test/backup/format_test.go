@@ -12,22 +12,22 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/tenure-db/tenure/internal/storage/datadir"
 	"github.com/tenure-db/tenure/internal/testing/testbed"
+	"github.com/tenure-db/tenure/internal/wire"
 )
 
 var writeFixture = flag.Bool("write-fixture", false, "add a data directory of the current format to testdata, if it has none")
 
 // If this fails, a change has made existing members' data unreadable. Do not
-// replace the fixture: raise datadir.Format, keep reading the old one, and add a
+// replace the fixture: raise wire.NewestFormat, keep reading the old one, and add a
 // fixture for the new with
 //
 //	go test ./test/backup -run EveryFormat -write-fixture
 func TestADataDirectoryOfEveryFormatOpensWhole(t *testing.T) {
 	t.Parallel()
-	for format := 1; format <= datadir.Format; format++ {
+	for format := wire.Format1; format <= wire.Format1; format++ {
 		stem := fmt.Sprint("testdata/format", format)
-		if _, err := os.Stat(stem + ".zip"); err != nil && *writeFixture && format == datadir.Format {
+		if _, err := os.Stat(stem + ".zip"); err != nil && *writeFixture && format == wire.NewestFormat {
 			makeFixture(t, stem)
 		}
 		c := lay(t, testbed.Tenure(t), 1)

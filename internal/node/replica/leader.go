@@ -47,6 +47,8 @@ type leaderState struct {
 	inflight                 []proposal
 	inflightBytes            int
 	successor                uint64 // Asked to take over at the next turn.
+
+	wantedFormat, proposedFormat uint32
 }
 
 // proposal is an entry that has been proposed and not yet applied.
@@ -113,6 +115,7 @@ func (r *Replica) lead() {
 		return
 	}
 	if l.proposing {
+		r.proposeRaise()
 		r.proposeQueued()
 	}
 	if l.successor != raft.None {
@@ -194,6 +197,7 @@ func (l *leaderState) nextBatch(withCommands bool) []wire.Command {
 // propose makes an entry of the commands and of all the time that is pending.
 func (r *Replica) propose(commands []wire.Command) {
 	l := r.leader
+	commands = r.withinFormat(commands)
 	entry := wire.Entry{
 		ElapsedMicros: l.clock.take(), ExpiryBudget: expiryBudget, QuotaBytes: r.cfg.QuotaBytes, Commands: commands,
 	}

@@ -39,6 +39,8 @@ type Config struct {
 	DiscoverySRV, DiscoverySRVName string
 	// ForceNewCluster drops every other member and keeps the data.
 	ForceNewCluster bool
+	// HoldFormat keeps the cluster's format from being raised.
+	HoldFormat bool
 	// StrictReconfigCheck refuses membership changes that would lose quorum.
 	StrictReconfigCheck bool
 	// MaxLearners bounds the learners that the cluster may have at once.

@@ -68,6 +68,7 @@ func (d *draft) clusterSettings() []setting {
 		{"election-timeout", counted(&d.ElectionTimeout, time.Millisecond, maxElection), "1000", "Milliseconds of silence from the leader before an election. At least five heartbeats."},
 		{"strict-reconfig-check", boolean(&d.StrictReconfigCheck), "true", "Refuse membership changes that would leave no quorum of running members."},
 		{"max-learners", number(&d.MaxLearners, 0, maxInt32), "1", "Most learners that the cluster may have at once."},
+		{"hold-format", boolean(&d.HoldFormat), "false", "Keep the cluster at its format, so that any member can go back to an older release. Features of a newer format are refused meanwhile."},
 		{"force-new-cluster", boolean(&d.ForceNewCluster), "false", "Keep the data and drop every other member. Only for a cluster that has lost its quorum for good: writes that this member had not received are lost."},
 	}
 }

@@ -18,6 +18,9 @@ const (
 	// MaxTTL is the longest TTL, in seconds. It is etcd's.
 	MaxTTL = 9_000_000_000
 
+	// MaxTTLMicros is the same in microseconds.
+	MaxTTLMicros = MaxTTL * microsPerSecond
+
 	microsPerSecond = 1_000_000
 	// The clock stops here, after 290,000 years, so that a deadline always fits.
 	maxClockMicros = math.MaxInt64 - (MaxTTL+1)*microsPerSecond
@@ -32,11 +35,19 @@ func Advance(clockMicros, elapsedMicros int64) int64 {
 // Lease is one live lease.
 type Lease struct {
 	ID int64
-	// TTL is the number of seconds that a grant or renewal gives.
-	TTL int64
+	// TTLMicros is the time that a grant or renewal gives.
+	TTLMicros int64
 	// DeadlineMicros is when the lease falls due, on the replicated clock.
 	DeadlineMicros int64
 }
+
+// TTL returns the lease's TTL in the whole seconds of etcd's API and files. It
+// rounds up, since there zero means that the lease is gone.
+func (l Lease) TTL() int64 { return (l.TTLMicros + microsPerSecond - 1) / microsPerSecond }
+
+// Micros converts a TTL in seconds, raising it to at least one. A TTL above
+// MaxTTL stays above it, without overflowing.
+func Micros(ttl int64) int64 { return min(max(ttl, 1), MaxTTL+1) * microsPerSecond }
 
 // Remaining returns the whole seconds left. A lease that is due but not yet
 // removed has zero.

@@ -11,11 +11,13 @@ import (
 	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
-// A row is the ID, mapped to the TTL and the deadline. Attachments have no
+// A row is the ID, mapped to the TTL in seconds and the deadline. From format 2,
+// a TTL that is not whole seconds follows in microseconds. Attachments have no
 // rows: each key names its lease.
 const (
 	rowKeyBytes   = 1 + 8
 	rowValueBytes = 8 + 8
+	exactTTLBytes = 8
 )
 
 // Table is the changing set of leases. It belongs to one goroutine.
@@ -24,7 +26,7 @@ type Table struct {
 	deadlines cowtree.Tree[deadline, deadline]
 	weights   cowtree.Tree[int64, weight]
 	published *View // nil once the table has changed
-	row       [rowKeyBytes + rowValueBytes]byte
+	row       [rowKeyBytes + rowValueBytes + exactTTLBytes]byte
 }
 
 // Load reads the leases from a store. The caller then attaches their keys.
@@ -44,15 +46,19 @@ func Scan(r store.Reader, visit func(Lease) error) error {
 	}
 	for ok := it.First(); ok && err == nil; ok = it.Next() {
 		key, value := it.Key(), it.Value()
-		if len(key) != rowKeyBytes || len(value) != rowValueBytes {
+		if len(key) != rowKeyBytes || (len(value) != rowValueBytes && len(value) != rowValueBytes+exactTTLBytes) {
 			err = fmt.Errorf("lease: damaged row %x", key)
 			break
 		}
-		err = visit(Lease{
+		l := Lease{
 			ID:             int64(binary.BigEndian.Uint64(key[1:])),
-			TTL:            int64(binary.BigEndian.Uint64(value)),
+			TTLMicros:      Micros(int64(binary.BigEndian.Uint64(value))),
 			DeadlineMicros: int64(binary.BigEndian.Uint64(value[8:])),
-		})
+		}
+		if len(value) > rowValueBytes {
+			l.TTLMicros = int64(binary.BigEndian.Uint64(value[rowValueBytes:]))
+		}
+		err = visit(l)
 	}
 	return errors.Join(err, it.Close())
 }
@@ -78,28 +84,28 @@ func (t *Table) Has(id int64) bool {
 // Keys returns the keys attached to a lease, sorted.
 func (t *Table) Keys(id int64) [][]byte { return t.now.Keys(id) }
 
-// Grant adds a lease of at least one second. A refusal writes nothing.
-func (t *Table) Grant(b store.Batch, id, ttl, clockMicros int64) (Lease, error) {
+// Grant adds a lease. A refusal writes nothing.
+func (t *Table) Grant(b store.Batch, id, ttlMicros, clockMicros int64) (Lease, error) {
 	switch {
 	case id == 0:
 		return Lease{}, rpctypes.ErrGRPCLeaseNotFound
-	case ttl > MaxTTL:
+	case ttlMicros > MaxTTLMicros:
 		return Lease{}, rpctypes.ErrGRPCLeaseTTLTooLarge
 	case t.Has(id):
 		return Lease{}, rpctypes.ErrGRPCLeaseExist
 	}
-	return t.fill(b, Lease{ID: id, TTL: max(ttl, 1)}, clockMicros), nil
+	return t.fill(b, Lease{ID: id, TTLMicros: ttlMicros}, clockMicros), nil
 }
 
-// Renew gives a lease its whole TTL again and returns that TTL, or zero if the
-// lease is gone.
+// Renew gives a lease its whole TTL again and returns that TTL in seconds, or
+// zero if the lease is gone.
 func (t *Table) Renew(b store.Batch, id, clockMicros int64) int64 {
 	l, ok := t.now.Get(id)
-	if ok && l.DeadlineMicros != clockMicros+l.TTL*microsPerSecond {
+	if ok && l.DeadlineMicros != clockMicros+l.TTLMicros {
 		t.deadlines.Delete(deadline{l.DeadlineMicros, id})
 		t.fill(b, l, clockMicros)
 	}
-	return l.TTL
+	return l.TTL()
 }
 
 // Remove drops a lease. The caller deletes and detaches its keys.
@@ -138,11 +144,14 @@ func (t *Table) Move(key []byte, from, to int64) {
 }
 
 func (t *Table) fill(b store.Batch, l Lease, clockMicros int64) Lease {
-	l.DeadlineMicros = clockMicros + l.TTL*microsPerSecond
+	l.DeadlineMicros = clockMicros + l.TTLMicros
 	t.index(l)
-	value := t.row[rowKeyBytes:]
-	binary.BigEndian.PutUint64(value, uint64(l.TTL))
-	binary.BigEndian.PutUint64(value[8:], uint64(l.DeadlineMicros))
+	value := t.row[rowKeyBytes:rowKeyBytes]
+	value = binary.BigEndian.AppendUint64(value, uint64(l.TTL()))
+	value = binary.BigEndian.AppendUint64(value, uint64(l.DeadlineMicros))
+	if l.TTLMicros%microsPerSecond != 0 {
+		value = binary.BigEndian.AppendUint64(value, uint64(l.TTLMicros))
+	}
 	b.Set(t.rowKey(l.ID), value)
 	return l
 }

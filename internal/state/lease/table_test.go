@@ -15,7 +15,7 @@ import (
 
 func grant(t *testing.T, table *Table, b store.Batch, id, ttl, clockMicros int64) Lease {
 	t.Helper()
-	l, err := table.Grant(b, id, ttl, clockMicros)
+	l, err := table.Grant(b, id, Micros(ttl), clockMicros)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -55,7 +55,7 @@ func TestGrantRefusesAsEtcdDoes(t *testing.T) {
 		{1, 5, rpctypes.ErrGRPCLeaseExist},
 		{1, MaxTTL + 1, rpctypes.ErrGRPCLeaseTTLTooLarge},
 	} {
-		if _, err := table.Grant(b, c.id, c.ttl, 0); !errors.Is(err, c.want) {
+		if _, err := table.Grant(b, c.id, Micros(c.ttl), 0); !errors.Is(err, c.want) {
 			t.Errorf("Grant(%d, %d) = %v, want %v", c.id, c.ttl, err, c.want)
 		}
 	}
@@ -71,7 +71,7 @@ func TestClockAndDeadlinesCannotOverflow(t *testing.T) {
 	if l := grant(t, &table, b, 1, MaxTTL, clock); l.Remaining(clock) != MaxTTL {
 		t.Errorf("%d s remain of the longest TTL", l.Remaining(clock))
 	}
-	if l := grant(t, &table, b, 2, math.MinInt64, 0); l.TTL != 1 || l.Remaining(clock) != 0 {
+	if l := grant(t, &table, b, 2, math.MinInt64, 0); l.TTL() != 1 || l.Remaining(clock) != 0 {
 		t.Errorf("a negative TTL gave %+v, with %d s left long after", l, l.Remaining(clock))
 	}
 }
@@ -107,7 +107,7 @@ func BenchmarkHeapPerLease(b *testing.B) {
 		before := heap()
 		for i := range int64(leases) {
 			id := (i + 1) * 0x5851f42d4c957f2d
-			if _, err := table.Grant(store.NewMemory().NewBatch(), id, 10, i); err != nil {
+			if _, err := table.Grant(store.NewMemory().NewBatch(), id, Micros(10), i); err != nil {
 				b.Fatal(err)
 			}
 			table.Move(fmt.Appendf(nil, "/services/instance/%016x", id), 0, id)

@@ -17,10 +17,11 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/tenure-db/tenure/internal/storage/store"
+	"github.com/tenure-db/tenure/internal/wire"
 )
 
 // Format is the newest replicated format that this release understands.
-const Format uint32 = 1
+const Format = wire.NewestFormat
 
 // Member is one server of the cluster.
 type Member struct {
@@ -58,11 +59,12 @@ type Cluster struct {
 
 // Initial returns the cluster that the given founders form. Its IDs are those
 // that etcd derives from the same flags, so dashboards and scripts carry over.
+// It is at format 1, since the founders may run different releases.
 func Initial(token string, urlsByName map[string][]string) (*Cluster, error) {
 	if len(urlsByName) == 0 {
 		return nil, errors.New("the initial cluster has no members")
 	}
-	c := &Cluster{Format: Format}
+	c := &Cluster{Format: wire.Format1}
 	for _, name := range slices.Sorted(maps.Keys(urlsByName)) {
 		urls := slices.Sorted(slices.Values(urlsByName[name]))
 		if len(urls) == 0 {
@@ -173,7 +175,7 @@ func Load(r store.Reader) (*Cluster, error) {
 		return nil, fmt.Errorf("read membership: %w", err)
 	}
 	if data == nil {
-		return &Cluster{Format: Format}, nil
+		return &Cluster{Format: wire.Format1}, nil
 	}
 	return Unmarshal(data)
 }

@@ -155,7 +155,7 @@ func TestRequestedAlarmsAreBounded(t *testing.T) {
 }
 
 func TestDamagedOrNewerRecordIsRefused(t *testing.T) {
-	for _, data := range []string{`{`, `{"format":2}`, `{"members":[{"id":2},{"id":1}]}`} {
+	for _, data := range []string{`{`, `{"format":99}`, `{"members":[{"id":2},{"id":1}]}`} {
 		if _, err := Unmarshal([]byte(data)); err == nil {
 			t.Errorf("%s was accepted", data)
 		}

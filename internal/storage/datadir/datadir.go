@@ -16,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -42,6 +43,8 @@ const (
 	// renames it to identityFile. It tells a broken first start, which is safe
 	// to clear, from a directory that has lost its identity, which is not.
 	pendingFile = "identity.pending"
+	// raisedFile is the identity at a new format, until that is in place.
+	raisedFile = "identity.raised"
 	// ownerFile ties a log to the one state that it belongs with.
 	ownerFile = "OWNER"
 	lockFile  = "LOCK"
@@ -75,6 +78,7 @@ type Dir struct {
 	opts     Options
 	lock     io.Closer
 	identity Identity
+	format   atomic.Uint32
 	created  bool
 }
 
@@ -132,28 +136,24 @@ func (d *Dir) begin() error {
 
 // Init completes a fresh directory. Call it once the first state is durable:
 // a crash before it returns may leave the directory fresh again.
-func (d *Dir) Init(id Identity) error {
+func (d *Dir) Init(id Identity, format uint32) error {
 	if d.created {
 		return fmt.Errorf("data directory %s already has an identity", d.opts.Path)
 	}
-	if err := d.writeIdentity(id); err != nil {
+	if err := d.writeIdentity(id, format); err != nil {
 		return fmt.Errorf("data directory %s: %w", d.opts.Path, err)
 	}
-	d.identity, d.created = id, true
+	d.identity = id
+	d.format.Store(format)
+	d.created = true
 	return nil
 }
 
-func (d *Dir) writeIdentity(id Identity) error {
+func (d *Dir) writeIdentity(id Identity, format uint32) error {
 	if err := WriteFile(d.fs, d.fs.PathJoin(d.LogPath(), ownerFile), id.ownerText()); err != nil {
 		return err
 	}
-	if err := WriteFile(d.fs, d.own(pendingFile), id.encode(Format)); err != nil {
-		return err
-	}
-	if err := d.fs.Rename(d.own(pendingFile), d.own(identityFile)); err != nil {
-		return err
-	}
-	return SyncDir(d.fs, d.OwnPath())
+	return d.replaceIdentity(pendingFile, id.encode(format))
 }
 
 // Identity says whose directory this is. It reports false for a fresh one.
@@ -168,7 +168,7 @@ func (d *Dir) Path() string { return d.opts.Path }
 // OwnPath returns the part of the data directory that is Tenure's.
 func (d *Dir) OwnPath() string { return d.fs.PathJoin(d.opts.Path, OwnName) }
 
-// IdentityPath returns the file that Init writes, and nothing changes afterwards.
+// IdentityPath returns the file that Init writes, and only RaiseFormat replaces.
 func (d *Dir) IdentityPath() string { return d.own(identityFile) }
 
 // StatePath returns the directory of the applied state.

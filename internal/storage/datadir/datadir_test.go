@@ -12,6 +12,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/tenure-db/tenure/internal/wire"
 )
 
 var someone = Identity{ClusterID: 0xcdf818194e3a8c32, MemberID: 7, DiskID: 9}
@@ -35,7 +37,7 @@ func create(t *testing.T, opts Options) {
 	t.Helper()
 	d := open(t, opts)
 	check(t, WriteFile(d.fs, d.fs.PathJoin(d.StatePath(), "rows"), []byte("rows")))
-	check(t, d.Init(someone))
+	check(t, d.Init(someone, wire.Format1))
 	check(t, d.Close())
 }
 
@@ -72,7 +74,7 @@ func TestIdentityAndStateOutlastARestartButTemporaryFilesDoNot(t *testing.T) {
 	if names, err := os.ReadDir(d.TempPath()); err != nil || len(names) > 0 {
 		t.Errorf("temporary space holds %v, %v", names, err)
 	}
-	if d.Init(Identity{}) == nil {
+	if d.Init(Identity{}, wire.Format1) == nil {
 		t.Error("the identity was replaced")
 	}
 }
@@ -86,7 +88,7 @@ func TestASecondOpenIsRefused(t *testing.T) {
 }
 
 func TestARefusedDirectoryIsLeftUntouched(t *testing.T) {
-	flipped := someone.encode(Format)
+	flipped := someone.encode(wire.Format1)
 	flipped[30] ^= 1
 	for name, c := range map[string]struct {
 		created        bool
@@ -94,7 +96,7 @@ func TestARefusedDirectoryIsLeftUntouched(t *testing.T) {
 		text           []byte
 		want           error
 	}{
-		"newer":          {true, "", "tenure/identity", []byte("tenure format 2\nanything"), ErrNewer},
+		"newer":          {true, "", "tenure/identity", []byte("tenure format 99\nanything"), ErrNewer},
 		"flipped bit":    {true, "", "tenure/identity", flipped, ErrDamaged},
 		"empty identity": {true, "", "tenure/identity", nil, ErrDamaged},
 		"no identity":    {true, "tenure/identity", "", nil, ErrDamaged},
@@ -172,13 +174,7 @@ func TestSetAsideKeepsTheOldFilesAndAbandonKeepsNothing(t *testing.T) {
 func TestAPowerCutDuringCreationLeavesItFreshOrWhole(t *testing.T) {
 	disk := vfs.NewCrashableMem()
 	var crashes []*vfs.MemFS
-	crash := func(errorfs.Op) error {
-		for _, kept := range []int{0, 100} {
-			crashes = append(crashes, disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: kept, RNG: rand.New(rand.NewPCG(1, 2))}))
-		}
-		return nil
-	}
-	create(t, Options{FS: errorfs.Wrap(disk, errorfs.InjectorFunc(crash)), Path: "/var/data", WALDir: "/wal"})
+	create(t, Options{FS: crashingAtEachStep(disk, &crashes), Path: "/var/data", WALDir: "/wal"})
 	crashes = append(crashes, disk.CrashClone(vfs.CrashCloneCfg{}))
 	for i, crashed := range crashes {
 		d := open(t, Options{FS: crashed, Path: "/var/data", WALDir: "/wal"})
@@ -188,4 +184,35 @@ func TestAPowerCutDuringCreationLeavesItFreshOrWhole(t *testing.T) {
 			t.Errorf("crash %d: whole = %v, state holds %v", i, whole, names)
 		}
 	}
+}
+
+func TestAPowerCutDuringARaiseLeavesItWholeAtEitherFormat(t *testing.T) {
+	disk := vfs.NewCrashableMem()
+	create(t, Options{FS: disk, Path: "/data"})
+	var crashes []*vfs.MemFS
+	d := open(t, Options{FS: crashingAtEachStep(disk, &crashes), Path: "/data"})
+	check(t, d.RaiseFormat(wire.Format2))
+	check(t, d.RaiseFormat(wire.Format1))
+	if got := open(t, Options{FS: disk.CrashClone(vfs.CrashCloneCfg{}), Path: "/data"}).Format(); got != wire.Format2 {
+		t.Errorf("after the raise, the format is %d", got)
+	}
+	for i, crashed := range crashes {
+		d := open(t, Options{FS: crashed, Path: "/data"})
+		check(t, d.RaiseFormat(wire.Format2))
+		check(t, d.Close())
+		d = open(t, Options{FS: crashed, Path: "/data"})
+		if id, _ := d.Identity(); id != someone || d.Format() != wire.Format2 {
+			t.Errorf("crash %d: identity %v, format %d", i, id, d.Format())
+		}
+	}
+}
+
+// crashingAtEachStep gathers what a power cut would leave before each operation.
+func crashingAtEachStep(disk *vfs.MemFS, crashes *[]*vfs.MemFS) vfs.FS {
+	return errorfs.Wrap(disk, errorfs.InjectorFunc(func(errorfs.Op) error {
+		for _, kept := range []int{0, 100} {
+			*crashes = append(*crashes, disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: kept, RNG: rand.New(rand.NewPCG(1, 2))}))
+		}
+		return nil
+	}))
 }

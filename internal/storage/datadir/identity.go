@@ -6,11 +6,9 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
-)
 
-// Format is the version of the directory's layout and of the rows in it. Raise
-// it with any change that an older release would misread.
-const Format = 1
+	"github.com/tenure-db/tenure/internal/wire"
+)
 
 // Identity says whose data a directory holds.
 type Identity struct {
@@ -35,7 +33,7 @@ const (
 	idLines    = "cluster %016x\nmember %016x\ndisk %016x\n"
 )
 
-func (id Identity) encode(format int) []byte {
+func (id Identity) encode(format uint32) []byte {
 	text := fmt.Appendf(nil, formatLine+idLines, format, id.ClusterID, id.MemberID, id.DiskID)
 	return fmt.Appendf(text, "crc32 %08x\n", crc32.ChecksumIEEE(text))
 }
@@ -44,17 +42,46 @@ func (id Identity) ownerText() []byte {
 	return fmt.Appendf(nil, idLines, id.ClusterID, id.MemberID, id.DiskID)
 }
 
-func decodeIdentity(text []byte) (Identity, error) {
+func decodeIdentity(text []byte) (Identity, uint32, error) {
 	var (
 		id     Identity
-		format int
+		format uint32
 	)
 	_, err := fmt.Sscanf(string(text), formatLine+idLines, &format, &id.ClusterID, &id.MemberID, &id.DiskID)
-	if format > Format {
-		return Identity{}, fmt.Errorf("%w: it has format %d, and this version reads up to %d", ErrNewer, format, Format)
+	if format > wire.NewestFormat {
+		return Identity{}, 0, fmt.Errorf("%w: it has format %d, and this version reads up to %d", ErrNewer, format, wire.NewestFormat)
 	}
-	if err != nil || format < 1 || !bytes.Equal(text, id.encode(format)) {
-		return Identity{}, fmt.Errorf("%w: %s/%s is corrupt; %s", ErrDamaged, OwnName, identityFile, damageAdvice)
+	if err != nil || format < wire.Format1 || !bytes.Equal(text, id.encode(format)) {
+		return Identity{}, 0, fmt.Errorf("%w: %s/%s is corrupt; %s", ErrDamaged, OwnName, identityFile, damageAdvice)
 	}
-	return id, nil
+	return id, format, nil
+}
+
+// Format returns the format that the identity file states. It is the cluster's,
+// as far as this member has applied. Nothing in the directory may be of a newer
+// one, since a release that knows only this format would still open it.
+func (d *Dir) Format() uint32 { return d.format.Load() }
+
+// RaiseFormat durably shuts out the releases that lack a format. It does nothing
+// if the directory is there already.
+func (d *Dir) RaiseFormat(format uint32) error {
+	if format <= d.Format() {
+		return nil
+	}
+	if err := d.replaceIdentity(raisedFile, d.identity.encode(format)); err != nil {
+		return fmt.Errorf("raise data directory %s to format %d: %w", d.opts.Path, format, err)
+	}
+	d.format.Store(format)
+	return nil
+}
+
+// replaceIdentity writes the identity file in one step, by way of a draft.
+func (d *Dir) replaceIdentity(draft string, text []byte) error {
+	if err := WriteFile(d.fs, d.own(draft), text); err != nil {
+		return err
+	}
+	if err := d.fs.Rename(d.own(draft), d.own(identityFile)); err != nil {
+		return err
+	}
+	return SyncDir(d.fs, d.OwnPath())
 }

@@ -22,9 +22,12 @@ func (d *Dir) inspect() error {
 	if err != nil {
 		return err
 	}
-	if d.identity, err = decodeIdentity(text); err != nil {
+	id, format, err := decodeIdentity(text)
+	if err != nil {
 		return err
 	}
+	d.identity = id
+	d.format.Store(format)
 	d.created = true
 	return d.checkWhole()
 }
