@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
+	"github.com/tenure-db/tenure/internal/api/backend"
 	"github.com/tenure-db/tenure/internal/node"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/state/auth"
@@ -30,36 +31,27 @@ type AuthOptions struct {
 	ClientCertAuth bool
 }
 
-// secondLookTimeout bounds what confirming a refusal can add to a call.
-const secondLookTimeout = time.Second
-
 // access identifies callers and holds them to the table of rules.
 type access struct {
+	*backend.Backend
 	node      *node.Node
 	tokens    *auth.Tokens
 	passwords *auth.Passwords
 	certNames bool
 }
 
-func newAccess(n *node.Node, o Options) (*access, error) {
+func newAccess(n *node.Node, b *backend.Backend, o Options) (*access, error) {
 	tokens, err := auth.NewTokens(auth.TokenOptions{Spec: o.Auth.Token, TTL: o.Auth.TokenTTL, Metrics: o.Metrics})
 	if err != nil {
 		return nil, err
 	}
 	return &access{
+		Backend:   b,
 		node:      n,
 		tokens:    tokens,
 		passwords: auth.NewPasswords(o.Auth.BcryptCost, o.Metrics),
 		certNames: o.Auth.ClientCertAuth,
 	}, nil
-}
-
-type callerKey struct{}
-
-// callerFrom returns the caller that admit found.
-func callerFrom(ctx context.Context) wire.Caller {
-	caller, _ := ctx.Value(callerKey{}).(wire.Caller)
-	return caller
 }
 
 // admit applies a method's rule, and returns a context that names the caller.
@@ -76,28 +68,11 @@ func (a *access) admit(ctx context.Context, method string, request any) (context
 	if err != nil {
 		return nil, err
 	}
-	err = confirmRefusal(ctx, a.node, func(v *state.View) error { return rule.check(v.Auth, caller, request) })
+	err = a.ConfirmRefusal(ctx, func(v *state.View) error { return rule.check(v.Auth, caller, request) })
 	if err != nil || caller == (wire.Caller{}) {
 		return ctx, err
 	}
-	return context.WithValue(ctx, callerKey{}, caller), nil
-}
-
-// confirmRefusal runs check on the member's own view, which needs no quorum.
-// That view may lack a change that another member has just acknowledged, so a
-// refusal stands only if a current view agrees, or none can be had.
-func confirmRefusal(ctx context.Context, n *node.Node, check func(*state.View) error) error {
-	refusal := check(n.View())
-	if refusal == nil || n.Status().Leader == 0 {
-		return refusal
-	}
-	ctx, cancel := context.WithTimeout(ctx, secondLookTimeout)
-	defer cancel()
-	current, err := n.Read(ctx)
-	if err != nil {
-		return refusal
-	}
-	return check(current)
+	return backend.WithCaller(ctx, caller), nil
 }
 
 // identify returns who made a call: the user of its token if it has one, else

@@ -17,8 +17,8 @@ type rule struct {
 
 var (
 	anyone = rule{}
-	// anyoneHonest needs no identity, but refuses one that no longer stands.
-	anyoneHonest = rule{func(s *auth.State, c wire.Caller, _ any) error {
+	// anyoneIfValid needs no identity, but refuses one that no longer stands.
+	anyoneIfValid = rule{func(s *auth.State, c wire.Caller, _ any) error {
 		if c.User == "" {
 			return nil
 		}
@@ -95,7 +95,7 @@ var rules = map[string]rule{
 	pb.Maintenance_Downgrade_FullMethodName:  rootRole,
 
 	pb.Auth_Authenticate_FullMethodName:         anyone,
-	pb.Auth_AuthStatus_FullMethodName:           anyoneHonest,
+	pb.Auth_AuthStatus_FullMethodName:           anyoneIfValid,
 	pb.Auth_AuthEnable_FullMethodName:           rootRole,
 	pb.Auth_AuthDisable_FullMethodName:          rootRole,
 	pb.Auth_UserAdd_FullMethodName:              rootRole,

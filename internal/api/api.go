@@ -8,22 +8,21 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/protobuf/proto"
 
+	"github.com/tenure-db/tenure/internal/api/backend"
+	"github.com/tenure-db/tenure/internal/api/lock"
 	"github.com/tenure-db/tenure/internal/api/lockpb"
+	"github.com/tenure-db/tenure/internal/api/reply"
 	"github.com/tenure-db/tenure/internal/backup"
 	"github.com/tenure-db/tenure/internal/node"
-	"github.com/tenure-db/tenure/internal/state"
-	"github.com/tenure-db/tenure/internal/wire"
 )
 
 // Options configures an API. A zero field takes the default in its comment.
@@ -84,6 +83,7 @@ func (o Options) withDefaults() Options {
 // API is one member's set of services. Each service is a small type of its own
 // that embeds *API for what they share.
 type API struct {
+	*backend.Backend
 	node    *node.Node
 	opts    Options
 	log     *slog.Logger
@@ -92,10 +92,11 @@ type API struct {
 	health  *health.Server
 
 	streams, watchers     *quota
-	readBytes, watchBytes *budget
+	readBytes, watchBytes *reply.Budget
 
-	// warnedAt is the tenth of a second in which a slow call was last logged.
-	warnedAt atomic.Int64
+	locks *lock.Services
+	// slowWarnings throttles the log, since overload makes every call slow.
+	slowWarnings *rate.Limiter
 
 	// closing ends when Close is called.
 	closing context.Context
@@ -105,18 +106,21 @@ type API struct {
 // New returns the services of n.
 func New(n *node.Node, o Options) (*API, error) {
 	o = o.withDefaults()
-	access, err := newAccess(n, o)
+	b := backend.New(n, o.MaxRequestBytes)
+	access, err := newAccess(n, b, o)
 	if err != nil {
 		return nil, err
 	}
 	m := newMetrics(o.Metrics)
 	a := &API{
-		node: n, opts: o, log: o.Logger, access: access, metrics: m,
-		health:     health.NewServer(),
-		streams:    m.newQuota("streams", o.MaxStreams),
-		watchers:   m.newQuota("watchers", o.MaxWatchers),
-		readBytes:  m.newBudget("read_bytes", o.ReadBudgetBytes),
-		watchBytes: m.newBudget("watch_bytes", o.WatchBudgetBytes),
+		Backend: b, node: n, opts: o, log: o.Logger, access: access, metrics: m,
+		locks:        lock.New(n, b, o.Logger),
+		slowWarnings: rate.NewLimiter(10, 1),
+		health:       health.NewServer(),
+		streams:      m.newQuota("streams", o.MaxStreams),
+		watchers:     m.newQuota("watchers", o.MaxWatchers),
+		readBytes:    m.newBudget("read_bytes", o.ReadBudgetBytes),
+		watchBytes:   m.newBudget("watch_bytes", o.WatchBudgetBytes),
 	}
 	a.closing, a.close = context.WithCancel(context.Background())
 	return a, nil
@@ -130,7 +134,7 @@ const requestOverheadBytes = 512 << 10
 // API: the codec, the interceptors and the limits on message size.
 func (a *API) ServerOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
-		grpc.ForceServerCodecV2(codec{a.metrics}),
+		grpc.ForceServerCodecV2(reply.Codec{SentBytes: a.metrics.sentBytes, ReceivedBytes: a.metrics.receivedBytes}),
 		grpc.ChainUnaryInterceptor(a.interceptUnary),
 		grpc.ChainStreamInterceptor(a.interceptStream),
 		grpc.MaxRecvMsgSize(a.opts.MaxRequestBytes + requestOverheadBytes),
@@ -145,8 +149,8 @@ func (a *API) Register(s *grpc.Server) {
 	pb.RegisterMaintenanceServer(s, maintenanceService{API: a})
 	pb.RegisterAuthServer(s, authService{API: a})
 	pb.RegisterClusterServer(s, clusterService{API: a})
-	lockpb.RegisterLockServer(s, lockService{API: a})
-	lockpb.RegisterElectionServer(s, electionService{API: a})
+	lockpb.RegisterLockServer(s, a.locks)
+	lockpb.RegisterElectionServer(s, a.locks)
 	grpc_health_v1.RegisterHealthServer(s, a.health)
 	a.metrics.declare(s.GetServiceInfo())
 }
@@ -156,37 +160,4 @@ func (a *API) Register(s *grpc.Server) {
 func (a *API) Close() {
 	a.health.Shutdown()
 	a.close()
-}
-
-// header returns a response header that names the given revision.
-func (a *API) header(revision int64) *pb.ResponseHeader {
-	s := a.node.Status()
-	return &pb.ResponseHeader{ClusterId: s.ClusterID, MemberId: s.MemberID, Revision: revision, RaftTerm: s.Term}
-}
-
-// propose replicates a request on behalf of the caller in ctx.
-func (a *API) propose(ctx context.Context, kind wire.Kind, request proto.Message) (state.Result, error) {
-	return a.proposeEncoded(ctx, kind, request, nil)
-}
-
-// proposeEncoded is propose for a request whose encoding may be at hand.
-func (a *API) proposeEncoded(ctx context.Context, kind wire.Kind, request proto.Message, body []byte) (_ state.Result, err error) {
-	if body == nil {
-		if body, err = proto.Marshal(request); err != nil {
-			return state.Result{}, err
-		}
-	}
-	if len(body) > a.opts.MaxRequestBytes {
-		return state.Result{}, rpctypes.ErrGRPCRequestTooLarge
-	}
-	return a.node.Do(ctx, wire.Command{Kind: kind, Caller: callerFrom(ctx), Body: body})
-}
-
-// view returns the state to answer a read from: the member's own if
-// serializable, and otherwise one that has every acknowledged write.
-func (a *API) view(ctx context.Context, serializable bool) (*state.View, error) {
-	if serializable {
-		return a.node.View(), nil
-	}
-	return a.node.Read(ctx)
 }

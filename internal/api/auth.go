@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/tenure-db/tenure/internal/api/backend"
 	"github.com/tenure-db/tenure/internal/state/auth"
 )
 
@@ -61,11 +62,11 @@ func (s authService) read(ctx context.Context, request any) (*auth.State, *pb.Re
 	}
 	method, _ := grpc.Method(ctx)
 	if check := rules[method].check; check != nil {
-		if err := check(v.Auth, callerFrom(ctx), request); err != nil {
+		if err := check(v.Auth, backend.Caller(ctx), request); err != nil {
 			return nil, nil, err
 		}
 	}
-	return v.Auth, s.header(v.KV.Revision()), nil
+	return v.Auth, s.Header(v.KV.Revision()), nil
 }
 
 func (s authService) AuthStatus(ctx context.Context, r *pb.AuthStatusRequest) (*pb.AuthStatusResponse, error) {
@@ -121,19 +122,16 @@ func (s authService) RoleList(ctx context.Context, r *pb.AuthRoleListRequest) (*
 // change replicates a request, and returns the header that is all there is to
 // its response.
 func (s authService) change(ctx context.Context, request proto.Message) (*pb.ResponseHeader, error) {
-	cmd, err := auth.Command(callerFrom(ctx), request)
+	cmd, err := auth.Command(backend.Caller(ctx), request)
 	if err != nil {
 		return nil, err
 	}
-	if len(cmd.Body) > s.opts.MaxRequestBytes {
-		return nil, rpctypes.ErrGRPCRequestTooLarge
-	}
-	result, err := s.node.Do(ctx, cmd)
+	result, err := s.Do(ctx, cmd)
 	if err != nil {
 		return nil, err
 	}
 	s.audit(ctx, slog.LevelInfo, "auth changed", request)
-	return s.header(result.Revision), nil
+	return s.Header(result.Revision), nil
 }
 
 // audit logs who asked for what. It takes from the request only the fields that
@@ -141,7 +139,7 @@ func (s authService) change(ctx context.Context, request proto.Message) (*pb.Res
 func (s authService) audit(ctx context.Context, level slog.Level, event string, request proto.Message) {
 	method, _ := grpc.Method(ctx)
 	attrs := []slog.Attr{slog.String("method", method)}
-	if user := callerFrom(ctx).User; user != "" {
+	if user := backend.Caller(ctx).User; user != "" {
 		attrs = append(attrs, slog.String("caller", user))
 	}
 	if p, ok := peer.FromContext(ctx); ok && p.Addr != nil {

@@ -10,6 +10,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/etcd/client/pkg/v3/types"
 
+	"github.com/tenure-db/tenure/internal/api/backend"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/state/member"
 	"github.com/tenure-db/tenure/internal/wire"
@@ -32,14 +33,14 @@ type clusterService struct {
 }
 
 func (s clusterService) MemberList(ctx context.Context, r *pb.MemberListRequest) (*pb.MemberListResponse, error) {
-	v, err := s.view(ctx, !r.Linearizable)
+	v, err := s.View(ctx, !r.Linearizable)
 	if err != nil {
 		return nil, err
 	}
-	if err := v.Auth.Admit(callerFrom(ctx)); err != nil {
+	if err := v.Auth.Admit(backend.Caller(ctx)); err != nil {
 		return nil, err
 	}
-	return &pb.MemberListResponse{Header: s.header(0), Members: v.Cluster.Proto()}, nil
+	return &pb.MemberListResponse{Header: s.Header(0), Members: v.Cluster.Proto()}, nil
 }
 
 func (s clusterService) MemberAdd(ctx context.Context, r *pb.MemberAddRequest) (*pb.MemberAddResponse, error) {
@@ -52,14 +53,14 @@ func (s clusterService) MemberAdd(ctx context.Context, r *pb.MemberAddRequest) (
 	members, err := s.change(ctx, member.Add(added, s.opts.Cluster.MaxLearners), func(c *member.Cluster) error {
 		return c.SafeToAdd(r.IsLearner, s.reachable)
 	})
-	return &pb.MemberAddResponse{Header: s.header(0), Member: added.Proto(), Members: members}, err
+	return &pb.MemberAddResponse{Header: s.Header(0), Member: added.Proto(), Members: members}, err
 }
 
 func (s clusterService) MemberRemove(ctx context.Context, r *pb.MemberRemoveRequest) (*pb.MemberRemoveResponse, error) {
 	members, err := s.change(ctx, member.Remove(r.ID), func(c *member.Cluster) error {
 		return c.SafeToRemove(r.ID, s.reachable)
 	})
-	return &pb.MemberRemoveResponse{Header: s.header(0), Members: members}, err
+	return &pb.MemberRemoveResponse{Header: s.Header(0), Members: members}, err
 }
 
 func (s clusterService) MemberUpdate(ctx context.Context, r *pb.MemberUpdateRequest) (*pb.MemberUpdateResponse, error) {
@@ -67,14 +68,14 @@ func (s clusterService) MemberUpdate(ctx context.Context, r *pb.MemberUpdateRequ
 		return nil, rpctypes.ErrGRPCMemberBadURLs
 	}
 	members, err := s.change(ctx, member.Update(r.ID, r.PeerURLs), nil)
-	return &pb.MemberUpdateResponse{Header: s.header(0), Members: members}, err
+	return &pb.MemberUpdateResponse{Header: s.Header(0), Members: members}, err
 }
 
 // MemberPromote leaves it to the leader, which alone knows, to refuse a learner
 // that has not caught up.
 func (s clusterService) MemberPromote(ctx context.Context, r *pb.MemberPromoteRequest) (*pb.MemberPromoteResponse, error) {
 	members, err := s.change(ctx, member.Promote(r.ID), (*member.Cluster).SafeToPromote)
-	return &pb.MemberPromoteResponse{Header: s.header(0), Members: members}, err
+	return &pb.MemberPromoteResponse{Header: s.Header(0), Members: members}, err
 }
 
 func (s clusterService) reachable(id uint64) bool {
@@ -84,16 +85,12 @@ func (s clusterService) reachable(id uint64) bool {
 // change replicates a membership command that passes its quorum check, if it
 // has one, and returns the members that result.
 func (s clusterService) change(ctx context.Context, cmd wire.Command, safe func(*member.Cluster) error) ([]*pb.Member, error) {
-	if len(cmd.Body) > s.opts.MaxRequestBytes {
-		return nil, rpctypes.ErrGRPCRequestTooLarge
-	}
 	if safe != nil && !s.opts.Cluster.SkipQuorumChecks {
-		if err := confirmRefusal(ctx, s.node, func(v *state.View) error { return safe(v.Cluster) }); err != nil {
+		if err := s.ConfirmRefusal(ctx, func(v *state.View) error { return safe(v.Cluster) }); err != nil {
 			return nil, err
 		}
 	}
-	cmd.Caller = callerFrom(ctx)
-	result, err := s.node.Do(ctx, cmd)
+	result, err := s.Do(ctx, cmd)
 	if err != nil {
 		return nil, err
 	}

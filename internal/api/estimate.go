@@ -13,7 +13,7 @@ const sortBytesPerKey = 48
 // response is known. Errors are left for the read itself to report.
 func sortingBytes(view *mvcc.View, r *pb.RangeRequest) int64 {
 	inOrder := r.SortTarget == pb.RangeRequest_KEY && r.SortOrder != pb.RangeRequest_DESCEND
-	if len(r.RangeEnd) == 0 || r.CountOnly || inOrder && !filters(r) {
+	if len(r.RangeEnd) == 0 || r.CountOnly || inOrder && !mvcc.HasFilter(r) {
 		return 0
 	}
 	all, err := view.Select(&pb.RangeRequest{Key: r.Key, RangeEnd: r.RangeEnd, Revision: r.Revision})

@@ -3,6 +3,8 @@ package api
 import (
 	"context"
 	"sync"
+
+	"github.com/tenure-db/tenure/internal/wake"
 )
 
 // inbox reads a stream's requests ahead, so that its handler can wait for them
@@ -10,8 +12,8 @@ import (
 // reading, and flow control holds the client back.
 type inbox[T any] struct {
 	// ready has a token when take has something new.
-	ready chan struct{}
-	room  chan struct{}
+	ready wake.Signal
+	room  wake.Signal
 
 	mu    sync.Mutex
 	items []T
@@ -23,7 +25,7 @@ type inbox[T any] struct {
 // Nothing waits for its goroutine: gRPC interrupts a receive only once the
 // handler has returned, and that also ends ctx.
 func readAhead[T any](ctx context.Context, limit int, receive func() (T, error)) *inbox[T] {
-	in := &inbox[T]{ready: make(chan struct{}, 1), room: make(chan struct{}, 1)}
+	in := &inbox[T]{ready: wake.NewSignal(), room: wake.NewSignal()}
 	go func() {
 		for {
 			item, err := receive()
@@ -46,14 +48,15 @@ func readAhead[T any](ctx context.Context, limit int, receive func() (T, error))
 func (in *inbox[T]) put(item T, err error) (held int) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.err = err; err == nil {
+	in.err = err
+	if err == nil {
 		in.items = append(in.items, item)
 	}
 	select {
 	case <-in.room: // Left by an earlier take, and no longer true.
 	default:
 	}
-	signal(in.ready)
+	in.ready.Raise()
 	return len(in.items)
 }
 
@@ -64,13 +67,6 @@ func (in *inbox[T]) take() ([]T, error) {
 	defer in.mu.Unlock()
 	items := in.items
 	in.items = nil
-	signal(in.room)
+	in.room.Raise()
 	return items, in.err
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

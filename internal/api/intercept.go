@@ -28,7 +28,14 @@ func (a *API) interceptUnary(ctx context.Context, request any, info *grpc.UnaryS
 	m.started.Inc()
 	var response any
 	admitted, err := a.admit(ctx, info.FullMethod, request)
-	if err == nil {
+	switch {
+	case err != nil:
+	case waitsByDesign(info.FullMethod):
+		err = a.longLived(admitted, func(ctx context.Context) (err error) {
+			response, err = handler(ctx, request)
+			return err
+		})
+	default:
 		response, err = handler(admitted, request)
 	}
 	err = toStatus(err)
@@ -133,8 +140,7 @@ func waitsByDesign(method string) bool {
 // slow, so it logs at most ten a second; the metric counts them all.
 func (a *API) warnSlow(ctx context.Context, method string, request any, took time.Duration, err error) {
 	a.metrics.slow.Inc()
-	tenth := time.Now().UnixMilli() / 100
-	if a.warnedAt.Swap(tenth) == tenth {
+	if !a.slowWarnings.Allow() {
 		return
 	}
 	attrs := []slog.Attr{

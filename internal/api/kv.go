@@ -8,6 +8,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/tenure-db/tenure/internal/api/backend"
+	"github.com/tenure-db/tenure/internal/api/reply"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/state/mvcc"
 	"github.com/tenure-db/tenure/internal/wire"
@@ -16,7 +18,7 @@ import (
 type kvService struct{ *API }
 
 // kvServiceDesc describes the KV service. It stands in for the generated
-// description, whose methods could not return a *message.
+// description, whose methods could not return a *reply.Message.
 func kvServiceDesc() *grpc.ServiceDesc {
 	desc := pb.KV_ServiceDesc
 	desc.HandlerType = (*any)(nil)
@@ -51,12 +53,12 @@ func kvMethod[R any, P interface {
 	return grpc.MethodDesc{
 		MethodName: name,
 		Handler: func(service any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
-			in := &received{request: P(new(R))}
+			in := &reply.Received{Request: P(new(R))}
 			if err := decode(in); err != nil {
 				return nil, err
 			}
-			return intercept(ctx, in.request, info, func(ctx context.Context, r any) (any, error) {
-				return serve(service.(kvService), ctx, r.(P), in.encoded)
+			return intercept(ctx, in.Request, info, func(ctx context.Context, r any) (any, error) {
+				return serve(service.(kvService), ctx, r.(P), in.Encoded)
 			})
 		},
 	}
@@ -66,34 +68,24 @@ func (s kvService) put(ctx context.Context, r *pb.PutRequest, encoded []byte) (a
 	if err := validatePut(r); err != nil {
 		return nil, err
 	}
-	result, err := s.proposeEncoded(ctx, wire.Put, r, encoded)
+	result, err := s.ProposeEncoded(ctx, wire.Put, r, encoded)
 	if err != nil {
 		return nil, err
 	}
 	response := result.Response.(*pb.PutResponse)
 	if response.PrevKv == nil {
-		var header [envelopeBytes]byte
-		return newMessage(0).finish(appendHeader(header[:0], s.node.Status(), result.Revision), nil), nil
+		var header [reply.EnvelopeBytes]byte
+		return reply.NewMessage(0).Finish(reply.AppendHeader(header[:0], s.node.Status(), result.Revision), nil), nil
 	}
-	response.Header = s.header(result.Revision)
+	response.Header = s.Header(result.Revision)
 	return response, nil
 }
 
 func (s kvService) deleteRange(ctx context.Context, r *pb.DeleteRangeRequest, _ []byte) (any, error) {
-	return s.delete(ctx, r)
-}
-
-func (a *API) delete(ctx context.Context, r *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
 	if err := validateDelete(r); err != nil {
 		return nil, err
 	}
-	result, err := a.propose(ctx, wire.DeleteRange, r)
-	if err != nil {
-		return nil, err
-	}
-	response := result.Response.(*pb.DeleteRangeResponse)
-	response.Header = a.header(result.Revision)
-	return response, nil
+	return s.Delete(ctx, r)
 }
 
 func (s kvService) txn(ctx context.Context, r *pb.TxnRequest, encoded []byte) (any, error) {
@@ -107,8 +99,8 @@ func (s kvService) txn(ctx context.Context, r *pb.TxnRequest, encoded []byte) (a
 	// when it has none.
 	linearizable := func(op *pb.RequestOp) bool { return !op.GetRequestRange().GetSerializable() }
 	serializable := !slices.ContainsFunc(r.Success, linearizable) && !slices.ContainsFunc(r.Failure, linearizable)
-	return s.budgetedRead(ctx, serializable, func(view *state.View, credit *credit) (*message, error) {
-		if err := view.Auth.CheckTxn(callerFrom(ctx), r, nil); err != nil {
+	return s.budgetedRead(ctx, serializable, func(view *state.View, credit *credit) (*reply.Message, error) {
+		if err := view.Auth.CheckTxn(backend.Caller(ctx), r, nil); err != nil {
 			return nil, err
 		}
 		size, err := view.KV.TxnBytes(r)
@@ -131,53 +123,38 @@ func (s kvService) txn(ctx context.Context, r *pb.TxnRequest, encoded []byte) (a
 func (s kvService) writeTxn(ctx context.Context, r *pb.TxnRequest, encoded []byte) (any, error) {
 	size := txnRangeBytes(s.node.View().KV, r)
 	if size <= freeBytes {
-		return s.commitEncoded(ctx, r, encoded)
+		return s.Commit(ctx, r, encoded)
 	}
-	l, err := s.readBytes.borrow(ctx, size, s.node.RequestTimeout())
+	l, err := s.readBytes.Borrow(ctx, size, s.node.RequestTimeout())
 	if err != nil {
 		return nil, err
 	}
-	response, err := s.commitEncoded(ctx, r, encoded)
+	response, err := s.Commit(ctx, r, encoded)
 	if err != nil {
-		l.repay()
+		l.Repay()
 		return nil, err
 	}
-	header := appendHeader(nil, s.node.Status(), response.Header.Revision)
+	header := reply.AppendHeader(nil, s.node.Status(), response.Header.Revision)
 	m, err := encodeTxn(response)
-	return m.finish(header, l), err
+	return m.Finish(header, l), err
 }
 
 // encodeTxn encodes all of a response but its header, which it drops.
-func encodeTxn(response *pb.TxnResponse) (*message, error) {
+func encodeTxn(response *pb.TxnResponse) (*reply.Message, error) {
 	response.Header = nil
 	encoded, err := proto.Marshal(response)
-	m := newMessage(len(encoded))
-	m.raw(encoded)
+	m := reply.NewMessage(len(encoded))
+	m.Raw(encoded)
 	return m, err
 }
 
-// commit replicates a valid transaction.
-func (a *API) commit(ctx context.Context, r *pb.TxnRequest) (*pb.TxnResponse, error) {
-	return a.commitEncoded(ctx, r, nil)
-}
-
-func (a *API) commitEncoded(ctx context.Context, r *pb.TxnRequest, encoded []byte) (*pb.TxnResponse, error) {
-	result, err := a.proposeEncoded(ctx, wire.Txn, r, encoded)
-	if err != nil {
-		return nil, err
-	}
-	response := result.Response.(*pb.TxnResponse)
-	response.Header = a.header(result.Revision)
-	return response, nil
-}
-
 func (s kvService) compact(ctx context.Context, r *pb.CompactionRequest, _ []byte) (any, error) {
-	if _, err := s.propose(ctx, wire.Compact, r); err != nil {
+	if _, err := s.Propose(ctx, wire.Compact, r); err != nil {
 		return nil, err
 	}
-	view, err := s.awaitView(ctx, func(v *state.View) bool { return !r.Physical || v.KV.Swept() >= r.Revision })
+	view, err := s.AwaitView(ctx, func(v *state.View) bool { return !r.Physical || v.KV.Swept() >= r.Revision })
 	if err != nil {
 		return nil, err
 	}
-	return &pb.CompactionResponse{Header: s.header(view.KV.Revision())}, nil
+	return &pb.CompactionResponse{Header: s.Header(view.KV.Revision())}, nil
 }

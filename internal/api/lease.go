@@ -5,12 +5,12 @@ import (
 	"context"
 	"errors"
 	"io"
-	"math"
-	"math/rand/v2"
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/tenure-db/tenure/internal/api/backend"
+	"github.com/tenure-db/tenure/internal/api/reply"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/state/auth"
 	"github.com/tenure-db/tenure/internal/state/lease"
@@ -33,29 +33,15 @@ type leaseService struct {
 }
 
 func (s leaseService) LeaseGrant(ctx context.Context, r *pb.LeaseGrantRequest) (*pb.LeaseGrantResponse, error) {
-	return s.grantLease(ctx, r.ID, r.TTL)
-}
-
-// grantLease grants a lease, choosing its ID if that is zero.
-func (a *API) grantLease(ctx context.Context, id, ttl int64) (*pb.LeaseGrantResponse, error) {
-	if id == 0 {
-		id = 1 + rand.Int64N(math.MaxInt64)
-	}
-	result, err := a.propose(ctx, wire.LeaseGrant, &pb.LeaseGrantRequest{ID: id, TTL: max(ttl, a.node.MinLeaseTTL())})
-	if err != nil {
-		return nil, err
-	}
-	response := result.Response.(*pb.LeaseGrantResponse)
-	response.Header = a.header(result.Revision)
-	return response, nil
+	return s.Grant(ctx, r.ID, r.TTL)
 }
 
 func (s leaseService) LeaseRevoke(ctx context.Context, r *pb.LeaseRevokeRequest) (*pb.LeaseRevokeResponse, error) {
-	result, err := s.propose(ctx, wire.LeaseRevoke, r)
+	result, err := s.Propose(ctx, wire.LeaseRevoke, r)
 	if err != nil {
 		return nil, err
 	}
-	return &pb.LeaseRevokeResponse{Header: s.header(result.Revision)}, nil
+	return &pb.LeaseRevokeResponse{Header: s.Header(result.Revision)}, nil
 }
 
 func (s leaseService) LeaseTimeToLive(ctx context.Context, r *pb.LeaseTimeToLiveRequest) (*pb.LeaseTimeToLiveResponse, error) {
@@ -63,7 +49,7 @@ func (s leaseService) LeaseTimeToLive(ctx context.Context, r *pb.LeaseTimeToLive
 	if err != nil {
 		return nil, err
 	}
-	response := &pb.LeaseTimeToLiveResponse{Header: s.header(view.KV.Revision()), ID: r.ID, TTL: -1}
+	response := &pb.LeaseTimeToLiveResponse{Header: s.Header(view.KV.Revision()), ID: r.ID, TTL: -1}
 	l, live := view.Leases.Get(r.ID)
 	if !live {
 		return response, nil
@@ -72,7 +58,7 @@ func (s leaseService) LeaseTimeToLive(ctx context.Context, r *pb.LeaseTimeToLive
 	// just granted or renewed has a little under its TTL, rounded down.
 	response.TTL, response.GrantedTTL = l.Remaining(view.ClockMicros+1), l.TTL()
 	if r.Keys {
-		if err := view.Auth.CheckKeys(callerFrom(ctx), auth.Read, r.ID, view.Leases.Keys); err != nil {
+		if err := view.Auth.CheckKeys(backend.Caller(ctx), auth.Read, r.ID, view.Leases.Keys); err != nil {
 			return nil, err
 		}
 		response.Keys = view.Leases.Keys(r.ID)
@@ -90,9 +76,9 @@ func (s leaseService) LeaseLeases(ctx context.Context, _ *pb.LeaseLeasesRequest)
 	slices.SortFunc(leases, func(a, b lease.Lease) int {
 		return cmp.Or(cmp.Compare(a.DeadlineMicros, b.DeadlineMicros), cmp.Compare(a.ID, b.ID))
 	})
-	response := &pb.LeaseLeasesResponse{Header: s.header(view.KV.Revision()), Leases: make([]*pb.LeaseStatus, len(leases))}
+	response := &pb.LeaseLeasesResponse{Header: s.Header(view.KV.Revision()), Leases: make([]*pb.LeaseStatus, len(leases))}
 	for i, l := range leases {
-		if err := view.Auth.CheckKeys(callerFrom(ctx), auth.Read, l.ID, view.Leases.Keys); err != nil {
+		if err := view.Auth.CheckKeys(backend.Caller(ctx), auth.Read, l.ID, view.Leases.Keys); err != nil {
 			return nil, err
 		}
 		response.Leases[i] = &pb.LeaseStatus{ID: l.ID}
@@ -139,12 +125,12 @@ func (s leaseService) renew(client pb.Lease_LeaseKeepAliveServer, ids []int64) e
 	if err != nil {
 		return err
 	}
-	header := appendHeader(nil, s.node.Status(), result.Revision)
+	header := reply.AppendHeader(nil, s.node.Status(), result.Revision)
 	for i, id := range ids {
-		m := newMessage(0)
-		m.varint(keepAliveID, id)
-		m.varint(keepAliveTTL, result.TTLs[i])
-		if err := client.SendMsg(m.finish(header, nil)); err != nil {
+		m := reply.NewMessage(0)
+		m.Varint(keepAliveID, id)
+		m.Varint(keepAliveTTL, result.TTLs[i])
+		if err := client.SendMsg(m.Finish(header, nil)); err != nil {
 			return err
 		}
 	}
@@ -162,7 +148,7 @@ func (s leaseService) renewable(ctx context.Context, ids []int64) ([]int64, erro
 	}
 	for i, id := range ids {
 		allowed := func(v *state.View) error { return v.Auth.CheckKeys(caller, auth.Write, id, v.Leases.Keys) }
-		if err := confirmRefusal(ctx, s.node, allowed); err != nil {
+		if err := s.ConfirmRefusal(ctx, allowed); err != nil {
 			return ids[:i], err
 		}
 	}

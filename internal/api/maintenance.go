@@ -28,7 +28,7 @@ type maintenanceService struct {
 func (s maintenanceService) Status(context.Context, *pb.StatusRequest) (*pb.StatusResponse, error) {
 	view, raft := s.node.View(), s.node.Status()
 	response := &pb.StatusResponse{
-		Header:           s.header(view.KV.Revision()),
+		Header:           s.Header(view.KV.Revision()),
 		Version:          version.Etcd,
 		StorageVersion:   version.Etcd,
 		Leader:           raft.Leader,
@@ -46,21 +46,10 @@ func (s maintenanceService) Status(context.Context, *pb.StatusRequest) (*pb.Stat
 	if raft.Leader == 0 {
 		response.Errors = append(response.Errors, rpctypes.ErrNoLeader.Error())
 	}
-	for _, alarm := range alarms(view, pb.AlarmType_NONE) {
+	for _, alarm := range view.Cluster.ListAlarms(pb.AlarmType_NONE) {
 		response.Errors = append(response.Errors, alarm.String())
 	}
 	return response, nil
-}
-
-// alarms returns the raised alarms of one type, or for NONE, of all.
-func alarms(view *state.View, kind pb.AlarmType) []*pb.AlarmMember {
-	var raised []*pb.AlarmMember
-	for _, a := range view.Cluster.Alarms {
-		if kind == pb.AlarmType_NONE || a.Type == kind {
-			raised = append(raised, &pb.AlarmMember{MemberID: a.Member, Alarm: a.Type})
-		}
-	}
-	return raised
 }
 
 func (s maintenanceService) Alarm(ctx context.Context, r *pb.AlarmRequest) (*pb.AlarmResponse, error) {
@@ -70,14 +59,14 @@ func (s maintenanceService) Alarm(ctx context.Context, r *pb.AlarmRequest) (*pb.
 		if err != nil {
 			return nil, err
 		}
-		return &pb.AlarmResponse{Header: s.header(view.KV.Revision()), Alarms: alarms(view, r.Alarm)}, nil
+		return &pb.AlarmResponse{Header: s.Header(view.KV.Revision()), Alarms: view.Cluster.ListAlarms(r.Alarm)}, nil
 	}
-	result, err := s.propose(ctx, wire.Alarm, r)
+	result, err := s.Propose(ctx, wire.Alarm, r)
 	if err != nil {
 		return nil, err
 	}
 	response := result.Response.(*pb.AlarmResponse)
-	response.Header = s.header(result.Revision)
+	response.Header = s.Header(result.Revision)
 	return response, nil
 }
 
@@ -85,7 +74,7 @@ func (s maintenanceService) Alarm(ctx context.Context, r *pb.AlarmRequest) (*pb.
 // are served meanwhile.
 func (s maintenanceService) Defragment(ctx context.Context, _ *pb.DefragmentRequest) (*pb.DefragmentResponse, error) {
 	compacted := s.node.View().KV.Compacted()
-	if _, err := s.awaitView(ctx, func(v *state.View) bool { return v.KV.Swept() >= compacted }); err != nil {
+	if _, err := s.AwaitView(ctx, func(v *state.View) bool { return v.KV.Swept() >= compacted }); err != nil {
 		return nil, err
 	}
 	if err := s.node.Store().Reclaim(ctx); err != nil {
@@ -109,10 +98,10 @@ func (s maintenanceService) HashKV(ctx context.Context, r *pb.HashKVRequest) (*p
 	for {
 		hash, err := view.KV.HashKV(r.Revision)
 		if err == nil {
-			return &pb.HashKVResponse{Header: s.header(view.KV.Revision()), Hash: hash.Sum, HashRevision: hash.Revision, CompactRevision: hash.Compacted}, nil
+			return &pb.HashKVResponse{Header: s.Header(view.KV.Revision()), Hash: hash.Sum, HashRevision: hash.Revision, CompactRevision: hash.Compacted}, nil
 		}
 		if errors.Is(err, mvcc.ErrStale) {
-			view, err = s.viewAfter(ctx, view)
+			view, err = s.ViewAfter(ctx, view)
 		}
 		if err != nil {
 			return nil, err
@@ -128,19 +117,7 @@ func (s maintenanceService) Snapshot(_ *pb.SnapshotRequest, client pb.Maintenanc
 }
 
 func (s maintenanceService) MoveLeader(ctx context.Context, r *pb.MoveLeaderRequest) (*pb.MoveLeaderResponse, error) {
-	raft := s.node.Status()
-	if raft.Leader != raft.MemberID {
-		return nil, rpctypes.ErrGRPCNotLeader
-	}
-	if target, ok := s.node.View().Cluster.Get(r.TargetID); !ok || target.Learner {
-		return nil, rpctypes.ErrGRPCBadLeaderTransferee
-	}
-	if r.TargetID != raft.MemberID {
-		if err := s.node.MoveLeader(ctx, r.TargetID); err != nil {
-			return nil, err
-		}
-	}
-	return &pb.MoveLeaderResponse{}, nil
+	return &pb.MoveLeaderResponse{}, s.node.MoveLeader(ctx, r.TargetID)
 }
 
 func (maintenanceService) Downgrade(context.Context, *pb.DowngradeRequest) (*pb.DowngradeResponse, error) {

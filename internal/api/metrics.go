@@ -10,6 +10,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/tenure-db/tenure/internal/api/reply"
 )
 
 type metrics struct {
@@ -100,9 +102,9 @@ func (m *metrics) newQuota(resource string, limit int) *quota {
 	return q
 }
 
-func (m *metrics) newBudget(resource string, limit int64) *budget {
-	b := &budget{limit: limit}
-	b.refused = m.bounded(resource, limit, b.lent)
+func (m *metrics) newBudget(resource string, limit int64) *reply.Budget {
+	var b *reply.Budget
+	b = reply.NewBudget(limit, m.bounded(resource, limit, func() int64 { return b.Lent() }))
 	return b
 }
 

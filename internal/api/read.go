@@ -12,6 +12,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/tenure-db/tenure/internal/api/backend"
+	"github.com/tenure-db/tenure/internal/api/reply"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/state/mvcc"
 )
@@ -42,8 +44,8 @@ var (
 
 // credit is what one read has borrowed, and what it has found that it needs.
 type credit struct {
-	budget          *budget
-	loan            *loan
+	budget          *reply.Budget
+	loan            *reply.Loan
 	covered, needed int64
 }
 
@@ -53,8 +55,8 @@ func (c *credit) cover(size int64) error {
 	case size > maxResponseBytes:
 		return errResponseTooLarge
 	case size > freeBytes && size > c.covered:
-		c.loan.repay()
-		if c.loan = c.budget.tryBorrow(size); c.loan == nil {
+		c.loan.Repay()
+		if c.loan = c.budget.TryBorrow(size); c.loan == nil {
 			c.needed = size
 			return errNoCredit
 		}
@@ -66,57 +68,34 @@ func (c *credit) cover(size int64) error {
 // budgetedRead answers a read within the read budget. build makes the response
 // but for its header, and asks the credit to cover its size first. A read that
 // must wait for a loan holds nothing meanwhile, and is built from a newer view.
-func (a *API) budgetedRead(ctx context.Context, serializable bool, build func(*state.View, *credit) (*message, error)) (*message, error) {
-	view, err := a.view(ctx, serializable)
+func (a *API) budgetedRead(ctx context.Context, serializable bool, build func(*state.View, *credit) (*reply.Message, error)) (*reply.Message, error) {
+	view, err := a.View(ctx, serializable)
 	c := credit{budget: a.readBytes}
 	for err == nil {
-		var m *message
+		var m *reply.Message
 		m, err = build(view, &c)
 		switch {
 		case err == nil:
-			var header [envelopeBytes]byte
-			return m.finish(appendHeader(header[:0], a.node.Status(), view.KV.Revision()), c.loan), nil
+			var header [reply.EnvelopeBytes]byte
+			return m.Finish(reply.AppendHeader(header[:0], a.node.Status(), view.KV.Revision()), c.loan), nil
 		case errors.Is(err, errNoCredit):
 			c.covered = c.needed + c.needed/8 // The range may grow during the wait.
-			c.loan, err = a.readBytes.borrow(ctx, c.covered, a.node.RequestTimeout())
+			c.loan, err = a.readBytes.Borrow(ctx, c.covered, a.node.RequestTimeout())
 			view = a.node.View()
 		case errors.Is(err, mvcc.ErrStale):
-			view, err = a.viewAfter(ctx, view)
+			view, err = a.ViewAfter(ctx, view)
 		}
 	}
-	c.loan.repay()
+	c.loan.Repay()
 	return nil, err
-}
-
-// awaitView returns the member's first view that is good enough.
-func (a *API) awaitView(ctx context.Context, good func(*state.View) bool) (*state.View, error) {
-	for {
-		changed := a.node.Changed()
-		if view := a.node.View(); good(view) {
-			return view, nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-a.node.Done():
-			return nil, rpctypes.ErrGRPCStopped
-		}
-	}
-}
-
-// viewAfter returns a view to replace one that outlived its rows. Being newer,
-// it is as linearizable as the old one was.
-func (a *API) viewAfter(ctx context.Context, stale *state.View) (*state.View, error) {
-	return a.awaitView(ctx, func(v *state.View) bool { return v != stale })
 }
 
 func (s kvService) read(ctx context.Context, r *pb.RangeRequest, _ []byte) (any, error) {
 	if err := validateRange(r); err != nil {
 		return nil, err
 	}
-	return s.budgetedRead(ctx, r.Serializable, func(view *state.View, credit *credit) (*message, error) {
-		if err := view.Auth.CheckRange(callerFrom(ctx), r.Key, r.RangeEnd); err != nil {
+	return s.budgetedRead(ctx, r.Serializable, func(view *state.View, credit *credit) (*reply.Message, error) {
+		if err := view.Auth.CheckRange(backend.Caller(ctx), r.Key, r.RangeEnd); err != nil {
 			return nil, err
 		}
 		if err := credit.cover(sortingBytes(view.KV, r)); err != nil {
@@ -130,18 +109,18 @@ func (s kvService) read(ctx context.Context, r *pb.RangeRequest, _ []byte) (any,
 		if err := credit.cover(size); err != nil {
 			return nil, err
 		}
-		m := newMessage(int(size))
+		m := reply.NewMessage(int(size))
 		for selection.Len() > 0 && ctx.Err() == nil {
 			kvs, err := selection.Next(chunkBytes)
 			if err != nil {
 				return nil, err
 			}
 			for _, kv := range kvs {
-				m.bytes(rangeKVs, kv)
+				m.Bytes(rangeKVs, kv)
 			}
 		}
-		m.flag(rangeMore, selection.More)
-		m.varint(rangeCount, selection.Count)
+		m.Flag(rangeMore, selection.More)
+		m.Varint(rangeCount, selection.Count)
 		return m, ctx.Err()
 	})
 }
@@ -153,12 +132,12 @@ func (s kvService) readStream(r *pb.RangeRequest, stream grpc.ServerStream) erro
 		return err
 	}
 	ctx := stream.Context()
-	view, err := s.view(ctx, r.Serializable)
+	view, err := s.View(ctx, r.Serializable)
 	if err != nil {
 		return err
 	}
 	r.SortTarget = pb.RangeRequest_KEY // etcd streams in key order when no order is given.
-	if err := view.Auth.CheckRange(callerFrom(ctx), r.Key, r.RangeEnd); err != nil {
+	if err := view.Auth.CheckRange(backend.Caller(ctx), r.Key, r.RangeEnd); err != nil {
 		return err
 	}
 	selection, err := view.KV.Select(r)
@@ -185,35 +164,35 @@ func (s kvService) readStream(r *pb.RangeRequest, stream grpc.ServerStream) erro
 // any but the last, so that a stalled client holds one chunk.
 func (s kvService) sendChunk(stream grpc.ServerStream, selection *mvcc.Selection, loanBytes, revision int64) (last bool, err error) {
 	ctx := stream.Context()
-	var l *loan
+	var l *reply.Loan
 	if loanBytes > freeBytes {
-		if l, err = s.readBytes.borrow(ctx, loanBytes, s.node.RequestTimeout()); err != nil {
+		if l, err = s.readBytes.Borrow(ctx, loanBytes, s.node.RequestTimeout()); err != nil {
 			return false, err
 		}
 	}
 	kvs, err := selection.Next(chunkBytes)
 	if err != nil {
-		l.repay()
+		l.Repay()
 		return false, err
 	}
 	var tail []byte
 	if last = selection.Len() == 0; last {
-		tail = appendHeader(nil, s.node.Status(), revision)
-		tail = appendVarint(tail, rangeCount, uint64(selection.Count))
+		tail = reply.AppendHeader(nil, s.node.Status(), revision)
+		tail = reply.AppendVarint(tail, rangeCount, uint64(selection.Count))
 	}
-	tail = appendVarint(tail, rangeMore, protowire.EncodeBool(last && selection.More))
+	tail = reply.AppendVarint(tail, rangeMore, protowire.EncodeBool(last && selection.More))
 	size := len(tail)
 	for _, kv := range kvs {
-		size += fieldBytes(len(kv))
+		size += reply.FieldBytes(len(kv))
 	}
-	m := newMessage(size)
-	m.open(streamChunk, size)
+	m := reply.NewMessage(size)
+	m.Open(streamChunk, size)
 	for _, kv := range kvs {
-		m.bytes(rangeKVs, kv)
+		m.Bytes(rangeKVs, kv)
 	}
-	if err := stream.SendMsg(m.finish(tail, l)); err != nil || last {
+	if err := stream.SendMsg(m.Finish(tail, l)); err != nil || last {
 		return last, err
 	}
-	defer l.repay()
-	return false, l.awaitRepaid(ctx)
+	defer l.Repay()
+	return false, l.AwaitRepaid(ctx)
 }

@@ -28,7 +28,7 @@ func TestRangeTxnAndRangeStreamGiveOneAnswer(t *testing.T) {
 		txn := must(s.Txn(s.ctx, &pb.TxnRequest{Success: ops(get(r))}))
 		want := txn.Responses[0].GetResponseRange()
 		want.Header = txn.Header
-		if !proto.Equal(txn.Header, s.api.header(31)) || !proto.Equal(must(s.Range(s.ctx, r)), want) {
+		if !proto.Equal(txn.Header, s.api.Header(31)) || !proto.Equal(must(s.Range(s.ctx, r)), want) {
 			t.Errorf("%s: Range and Txn differ", name)
 		}
 		stream, streamed := must(s.RangeStream(s.ctx, r)), new(pb.RangeResponse)
@@ -41,7 +41,7 @@ func TestRangeTxnAndRangeStreamGiveOneAnswer(t *testing.T) {
 			t.Errorf("%s: RangeStream and Txn differ", name)
 		}
 	}
-	s.await("every loan is repaid", func() bool { return s.api.readBytes.lent() == 0 })
+	s.await("every loan is repaid", func() bool { return s.api.readBytes.Lent() == 0 })
 }
 
 func TestLargeReadsWaitForAStalledReaderAndSmallOnesDoNot(t *testing.T) {
@@ -51,7 +51,7 @@ func TestLargeReadsWaitForAStalledReaderAndSmallOnesDoNot(t *testing.T) {
 	stalled := must(conn.NewStream(s.ctx, &grpc.StreamDesc{ServerStreams: true}, pb.KV_Range_FullMethodName))
 	s.wantError(stalled.SendMsg(allKeys()), nil)
 	b := s.api.readBytes
-	s.await("the stalled read has its loan", func() bool { return b.lent() > 0 })
+	s.await("the stalled read has its loan", func() bool { return b.Lent() > 0 })
 
 	var readers sync.WaitGroup
 	defer readers.Wait()
@@ -73,15 +73,13 @@ func TestLargeReadsWaitForAStalledReaderAndSmallOnesDoNot(t *testing.T) {
 		})
 	}
 	s.await("the others wait", func() bool {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		return len(b.waiting) == 4
+		return b.Waiting() == 4
 	})
 	must(s.Range(s.ctx, &pb.RangeRequest{Key: []byte("k000")}))
 	s.wantError(conn.Close(), nil)
 	s.await("the broken connection's loan comes back", func() bool {
-		runtime.GC() // Sooner than the budget would.
-		return b.lent() == 0
+		runtime.GC()
+		return b.Lent() == 0
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.uber.org/goleak"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
@@ -110,3 +111,5 @@ func (s *served) fill(keys, valueBytes int) {
 func (s *served) lease() int64 { return must(s.LeaseGrant(s.ctx, &pb.LeaseGrantRequest{TTL: 600})).ID }
 
 func allKeys() *pb.RangeRequest { return &pb.RangeRequest{Key: []byte{0}, RangeEnd: []byte{0}} }
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -8,6 +8,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/tenure-db/tenure/internal/state/mvcc"
 )
 
 // maxTxnDepth bounds nesting whatever MaxTxnOps is. It is as deep as the
@@ -37,14 +39,10 @@ func validateRangeStream(r *pb.RangeRequest) error {
 	switch {
 	case r.SortOrder == pb.RangeRequest_DESCEND, r.SortOrder == pb.RangeRequest_ASCEND && r.SortTarget != pb.RangeRequest_KEY:
 		return errStreamSort
-	case filters(r):
+	case mvcc.HasFilter(r):
 		return errStreamFilter
 	}
 	return nil
-}
-
-func filters(r *pb.RangeRequest) bool {
-	return r.MinModRevision != 0 || r.MaxModRevision != 0 || r.MinCreateRevision != 0 || r.MaxCreateRevision != 0
 }
 
 func validatePut(r *pb.PutRequest) error {

@@ -12,12 +12,13 @@ import (
 
 func ops(list ...*pb.RequestOp) []*pb.RequestOp { return list }
 
-func put(key string) *pb.RequestOp { return putOp([]byte(key), nil, 0) }
+func put(key string) *pb.RequestOp {
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte(key)}}}
+}
 
 func del(key, end string) *pb.RequestOp {
-	op := deleteOp([]byte(key))
-	op.GetRequestDeleteRange().RangeEnd = []byte(end)
-	return op
+	r := &pb.DeleteRangeRequest{Key: []byte(key), RangeEnd: []byte(end)}
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: r}}
 }
 
 func get(r *pb.RangeRequest) *pb.RequestOp {

@@ -13,6 +13,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
+	"github.com/tenure-db/tenure/internal/api/reply"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/state/auth"
 	"github.com/tenure-db/tenure/internal/state/mvcc"
@@ -135,7 +136,7 @@ func (c *watchCall) handle(requests []*pb.WatchRequest, ended error) error {
 }
 
 func (c *watchCall) currentHeader() *pb.ResponseHeader {
-	return c.header(c.node.View().KV.Revision())
+	return c.Header(c.node.View().KV.Revision())
 }
 
 func (c *watchCall) create(r *pb.WatchCreateRequest) *pb.WatchResponse {
@@ -143,7 +144,7 @@ func (c *watchCall) create(r *pb.WatchCreateRequest) *pb.WatchResponse {
 	if err != nil {
 		return &pb.WatchResponse{Header: c.currentHeader(), WatchId: noWatchID, Created: true, Canceled: true, CancelReason: err.Error()}
 	}
-	return &pb.WatchResponse{Header: c.header(revision), WatchId: id, Created: true}
+	return &pb.WatchResponse{Header: c.Header(revision), WatchId: id, Created: true}
 }
 
 func (c *watchCall) add(r *pb.WatchCreateRequest) (id, revision int64, err error) {
@@ -161,7 +162,7 @@ func (c *watchCall) add(r *pb.WatchCreateRequest) (id, revision int64, err error
 		return 0, 0, err
 	}
 	allowed := func(v *state.View) error { return v.Auth.CheckRange(g.caller, g.key, g.end) }
-	if err := confirmRefusal(c.client.Context(), c.node, allowed); err != nil {
+	if err := c.ConfirmRefusal(c.client.Context(), allowed); err != nil {
 		return 0, 0, err
 	}
 	if !c.watchers.take(g.weight()) {
@@ -212,7 +213,7 @@ func (c *watchCall) deliver(ctx context.Context) error {
 			if r.Compacted != 0 {
 				c.drop(r.ID)
 			}
-			err = c.client.Send(&pb.WatchResponse{Header: c.header(r.Revision), WatchId: r.ID, Canceled: r.Compacted != 0, CompactRevision: r.Compacted})
+			err = c.client.Send(&pb.WatchResponse{Header: c.Header(r.Revision), WatchId: r.ID, Canceled: r.Compacted != 0, CompactRevision: r.Compacted})
 		}
 		if err != nil {
 			return err
@@ -247,17 +248,17 @@ func (c *watchCall) sendEvents(ctx context.Context, r watch.Response, fragment b
 	for events := r.Events; len(events) > 0; {
 		n, size := 0, 0
 		for ; n < len(events); n++ {
-			more := fieldBytes(eventBytes(&events[n]))
-			if fragment && n > 0 && size+more+envelopeBytes >= c.opts.MaxRequestBytes+requestOverheadBytes {
+			more := reply.FieldBytes(eventBytes(&events[n]))
+			if fragment && n > 0 && size+more+reply.EnvelopeBytes >= c.opts.MaxRequestBytes+requestOverheadBytes {
 				break
 			}
 			size += more
 		}
-		m := newMessage(size)
-		m.varint(watchID, r.ID)
-		m.flag(watchFragment, n < len(events))
+		m := reply.NewMessage(size)
+		m.Varint(watchID, r.ID)
+		m.Flag(watchFragment, n < len(events))
 		for i := range events[:n] {
-			m.event(&events[i])
+			addEvent(m, &events[i])
 		}
 		if err := c.sendMessage(ctx, m, size, r.Revision); err != nil {
 			return err
@@ -270,18 +271,18 @@ func (c *watchCall) sendEvents(ctx context.Context, r watch.Response, fragment b
 // sendMessage waits until gRPC has written a large message, so that a stalled
 // client holds only one. It never waits for the budget, which stalled clients
 // could exhaust; a full budget keeps every stream's batches small instead.
-func (c *watchCall) sendMessage(ctx context.Context, m *message, size int, revision int64) error {
-	var l *loan
+func (c *watchCall) sendMessage(ctx context.Context, m *reply.Message, size int, revision int64) error {
+	var l *reply.Loan
 	if size > freeBytes {
-		l = c.watchBytes.overdraw(int64(size))
-		defer l.repay()
+		l = c.watchBytes.Overdraw(int64(size))
+		defer l.Repay()
 	}
-	var header [envelopeBytes]byte
-	if err := c.client.SendMsg(m.finish(appendHeader(header[:0], c.node.Status(), revision), l)); err != nil {
+	var header [reply.EnvelopeBytes]byte
+	if err := c.client.SendMsg(m.Finish(reply.AppendHeader(header[:0], c.node.Status(), revision), l)); err != nil {
 		return err
 	}
-	err := l.awaitRepaid(ctx)
-	if size >= c.batchBytes && c.watchBytes.lent() < c.watchBytes.limit {
+	err := l.AwaitRepaid(ctx)
+	if size >= c.batchBytes && c.watchBytes.Lent() < c.opts.WatchBudgetBytes {
 		c.batchBytes = min(2*c.batchBytes, maxBatchBytes)
 	} else {
 		c.batchBytes = minBatchBytes
@@ -290,23 +291,23 @@ func (c *watchCall) sendMessage(ctx context.Context, m *message, size int, revis
 }
 
 func eventBytes(e *mvcc.Event) int {
-	size := fieldBytes(len(e.KV))
+	size := reply.FieldBytes(len(e.KV))
 	if e.Deleted {
 		size += 2
 	}
 	if e.Prev != nil {
-		size += fieldBytes(len(e.Prev))
+		size += reply.FieldBytes(len(e.Prev))
 	}
 	return size
 }
 
-func (m *message) event(e *mvcc.Event) {
-	m.open(watchEvents, eventBytes(e))
+func addEvent(m *reply.Message, e *mvcc.Event) {
+	m.Open(watchEvents, eventBytes(e))
 	if e.Deleted {
-		m.varint(eventType, int64(mvccpb.Event_DELETE))
+		m.Varint(eventType, int64(mvccpb.Event_DELETE))
 	}
-	m.bytes(eventKV, e.KV)
+	m.Bytes(eventKV, e.KV)
 	if e.Prev != nil {
-		m.bytes(eventPrevKV, e.Prev)
+		m.Bytes(eventPrevKV, e.Prev)
 	}
 }

@@ -29,7 +29,7 @@ func TestWatcherOutlivesAHalfCloseButNotTheAPI(t *testing.T) {
 	s.wantError(stream.CloseSend(), nil)
 	key := []byte("k000")
 	must(s.DeleteRange(s.ctx, &pb.DeleteRangeRequest{Key: key}))
-	want := &pb.WatchResponse{Header: s.api.header(3), WatchId: -7, Events: []*mvccpb.Event{{
+	want := &pb.WatchResponse{Header: s.api.Header(3), WatchId: -7, Events: []*mvccpb.Event{{
 		Type:   mvccpb.Event_DELETE,
 		Kv:     &mvccpb.KeyValue{Key: key, ModRevision: 3},
 		PrevKv: &mvccpb.KeyValue{Key: key, Value: make([]byte, 3), CreateRevision: 2, ModRevision: 2, Version: 1},
@@ -69,7 +69,7 @@ func TestStalledWatchersHoldOneBatchEachAndDelayNobody(t *testing.T) {
 		create(stream, &pb.WatchCreateRequest{StartRevision: 1})
 		stalled = append(stalled, stream)
 	}
-	s.await("the budget is overdrawn", func() bool { return s.api.watchBytes.lent() > streams*valueBytes })
+	s.await("the budget is overdrawn", func() bool { return s.api.watchBytes.Lent() > streams*valueBytes })
 	for _, stream := range stalled[:2] {
 		for next := int64(2); next < keys+2; next++ {
 			if r := must(stream.Recv()); len(r.Events) != 1 || r.Events[0].Kv.ModRevision != next || r.Header.Revision != next {
@@ -77,7 +77,7 @@ func TestStalledWatchersHoldOneBatchEachAndDelayNobody(t *testing.T) {
 			}
 		}
 	}
-	if lent := s.api.watchBytes.lent(); lent > (streams+1)*valueBytes {
+	if lent := s.api.watchBytes.Lent(); lent > (streams+1)*valueBytes {
 		t.Errorf("%d bytes are queued", lent)
 	}
 }

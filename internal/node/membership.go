@@ -122,6 +122,9 @@ func (n *Node) MoveLeader(ctx context.Context, id uint64) error {
 	if m, known := n.View().Cluster.Get(id); !known || m.Learner {
 		return rpctypes.ErrGRPCBadLeaderTransferee
 	}
+	if id == n.Status().MemberID {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, n.RequestTimeout())
 	defer cancel()
 	return n.moveLeader(ctx, id)

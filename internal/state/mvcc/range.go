@@ -70,7 +70,7 @@ func selectFrom(t tree, r *pb.RangeRequest, values loader) (*Selection, error) {
 		s.high = s.low
 		return s, nil
 	}
-	if order := ordering(r); order != nil || hasFilter(r) {
+	if order := ordering(r); order != nil || HasFilter(r) {
 		if err := s.pick(r, order); err != nil {
 			return nil, err
 		}
@@ -93,7 +93,7 @@ func (s *Selection) pick(r *pb.RangeRequest, order func(a, b record) int) error 
 	}
 	// Given a sort target but no order and no filter, etcd applies the limit
 	// first and sorts what is left.
-	stopEarly := order == nil || r.SortOrder == pb.RangeRequest_NONE && !hasFilter(r)
+	stopEarly := order == nil || r.SortOrder == pb.RangeRequest_NONE && !HasFilter(r)
 	picked := []record{}
 	for candidate := range s.tree.Slice(s.low, s.high) {
 		if !passesFilter(r, candidate) {
@@ -150,7 +150,8 @@ func ordering(r *pb.RangeRequest) func(a, b record) int {
 	}
 }
 
-func hasFilter(r *pb.RangeRequest) bool {
+// HasFilter reports whether a request leaves out keys by their revisions.
+func HasFilter(r *pb.RangeRequest) bool {
 	return r.MinModRevision != 0 || r.MaxModRevision != 0 || r.MinCreateRevision != 0 || r.MaxCreateRevision != 0
 }
 

@@ -1,4 +1,4 @@
-package api
+package lock
 
 import (
 	"bytes"
@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/tenure-db/tenure/internal/api/backend"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/state/mvcc"
 	"github.com/tenure-db/tenure/internal/state/watch"
@@ -20,13 +21,17 @@ import (
 // that brings none.
 const defaultSessionTTL = 60
 
-var errSessionExpired = status.Error(codes.Unknown, "mutex: session is expired")
+// batchBytes is how much of a queue's events is read at a time.
+const batchBytes = 32 << 10
+
+// ErrSessionExpired means that a waiter lost its key or its lease.
+var ErrSessionExpired = status.Error(codes.Unknown, "mutex: session is expired")
 
 // queue is the callers of one lock or election, laid out as the Go client's
 // concurrency package has them: one key each, "name/lease in hex", attached to
 // that lease. The oldest key holds the lock.
 type queue struct {
-	*API
+	*Services
 	prefix, end []byte
 }
 
@@ -36,37 +41,36 @@ type place struct {
 	created, lease int64
 }
 
-func (a *API) queue(name []byte) queue {
-	return queue{API: a, prefix: append(bytes.Clone(name), '/'), end: append(bytes.Clone(name), '/'+1)}
+func (s *Services) queue(name []byte) queue {
+	return queue{Services: s, prefix: append(bytes.Clone(name), '/'), end: append(bytes.Clone(name), '/'+1)}
 }
 
 // acquire joins the queue and waits to be first, at the returned revision. A
 // caller that is in the queue already keeps its place. One that fails leaves.
-func (q queue) acquire(ctx context.Context, leaseID int64, value []byte, replaceValue bool) (p place, revision int64, err error) {
-	err = q.longLived(ctx, func(ctx context.Context) error {
-		allowed := func(v *state.View) error { return v.Auth.CheckRange(callerFrom(ctx), q.prefix, q.end) }
-		if err := confirmRefusal(ctx, q.node, allowed); err != nil {
-			return err
+func (q queue) acquire(ctx context.Context, leaseID int64, value []byte, replaceValue bool) (place, int64, error) {
+	allowed := func(v *state.View) error { return v.Auth.CheckRange(backend.Caller(ctx), q.prefix, q.end) }
+	if err := q.ConfirmRefusal(ctx, allowed); err != nil {
+		return place{}, 0, err
+	}
+	// Were these writes abandoned midway, a key that nobody knew of could
+	// hold the lock. The node's own timeout still bounds them.
+	uncancelled := context.WithoutCancel(ctx)
+	p, err := q.join(uncancelled, leaseID, value, replaceValue)
+	if err != nil {
+		return place{}, 0, err
+	}
+	revision, err := q.awaitTurn(ctx, p)
+	if err != nil && !errors.Is(err, ErrSessionExpired) {
+		if _, err := q.Commit(uncancelled, p.ifHeld(deleteOp(p.key)), nil); err != nil {
+			q.log.Warn("a failed lock call's key stays until its lease ends", "lease", fmt.Sprintf("%x", p.lease), "error", err)
 		}
-		// Were these writes abandoned midway, a key that nobody knew of could
-		// hold the lock. The node's own timeout still bounds them.
-		steadfast := context.WithoutCancel(ctx)
-		if p, err = q.join(steadfast, leaseID, value, replaceValue); err != nil {
-			return err
-		}
-		if revision, err = q.awaitTurn(ctx, p); err != nil && !errors.Is(err, errSessionExpired) {
-			if _, err := q.commit(steadfast, p.ifHeld(deleteOp(p.key))); err != nil {
-				q.log.Warn("a failed lock call's key stays until its lease ends", "lease", fmt.Sprintf("%x", p.lease), "error", err)
-			}
-		}
-		return err
-	})
+	}
 	return p, revision, err
 }
 
 func (q queue) join(ctx context.Context, leaseID int64, value []byte, replaceValue bool) (place, error) {
 	if leaseID == 0 {
-		granted, err := q.grantLease(ctx, 0, defaultSessionTTL)
+		granted, err := q.Grant(ctx, 0, defaultSessionTTL)
 		if err != nil {
 			return place{}, err
 		}
@@ -75,7 +79,7 @@ func (q queue) join(ctx context.Context, leaseID int64, value []byte, replaceVal
 	p := place{key: fmt.Appendf(nil, "%s%x", q.prefix, leaseID), lease: leaseID}
 	txn := p.ifHeld(putOp(p.key, value, leaseID)) // Created at zero means absent.
 	txn.Failure = []*pb.RequestOp{{Request: &pb.RequestOp_RequestRange{RequestRange: &pb.RangeRequest{Key: p.key}}}}
-	response, err := q.commit(ctx, txn)
+	response, err := q.Commit(ctx, txn, nil)
 	if err != nil {
 		return place{}, err
 	}
@@ -86,7 +90,7 @@ func (q queue) join(ctx context.Context, leaseID int64, value []byte, replaceVal
 	existing := response.Responses[0].GetResponseRange().Kvs[0]
 	p.created = existing.CreateRevision
 	if replaceValue && !bytes.Equal(existing.Value, value) {
-		_, err = q.commit(ctx, p.ifHeld(putOp(p.key, value, leaseID)))
+		_, err = q.Commit(ctx, p.ifHeld(putOp(p.key, value, leaseID)), nil)
 	}
 	return p, err
 }
@@ -105,7 +109,7 @@ func (q queue) awaitTurn(ctx context.Context, p place) (int64, error) {
 		}
 		switch {
 		case errors.Is(err, mvcc.ErrStale):
-			_, err = q.viewAfter(ctx, view)
+			_, err = q.ViewAfter(ctx, view)
 		case err != nil:
 		case ahead == nil:
 			return view.KV.Revision(), nil
@@ -125,7 +129,7 @@ func (q queue) ahead(ctx context.Context, view *state.View, p place) (*mvccpb.Ke
 		return nil, err
 	}
 	if _, alive := view.Leases.Get(p.lease); !alive || own.GetCreateRevision() != p.created {
-		return nil, errSessionExpired
+		return nil, ErrSessionExpired
 	}
 	return firstKey(ctx, view, &pb.RangeRequest{
 		Key: q.prefix, RangeEnd: q.end, Limit: 1, KeysOnly: true, MaxCreateRevision: p.created - 1,
@@ -142,7 +146,7 @@ func (q queue) holder(ctx context.Context, view *state.View) (*mvccpb.KeyValue, 
 }
 
 func firstKey(ctx context.Context, view *state.View, r *pb.RangeRequest) (*mvccpb.KeyValue, error) {
-	if err := view.Auth.CheckRange(callerFrom(ctx), r.Key, r.RangeEnd); err != nil {
+	if err := view.Auth.CheckRange(backend.Caller(ctx), r.Key, r.RangeEnd); err != nil {
 		return nil, err
 	}
 	response, err := view.KV.Range(r)
@@ -164,7 +168,7 @@ func (q queue) awaitDeletion(ctx context.Context, view *state.View, keys ...[]by
 		}
 	}
 	for q.node.View().Auth == permissions {
-		if _, due, err := stream.Next(minBatchBytes); due || err != nil {
+		if _, due, err := stream.Next(batchBytes); due || err != nil {
 			return err
 		}
 		select {

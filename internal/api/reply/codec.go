@@ -1,24 +1,25 @@
-package api
+package reply
 
 import (
 	"fmt"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tenure-db/tenure/internal/wire"
 )
 
-// codec is protobuf, except that a *message goes out as it stands. It also
+// Codec is protobuf, except that a *Message goes out as it stands. It also
 // counts client traffic, which is cheaper here than in a stats handler.
-type codec struct{ metrics *metrics }
+type Codec struct{ SentBytes, ReceivedBytes prometheus.Counter }
 
-func (codec) Name() string { return "proto" }
+func (Codec) Name() string { return "proto" }
 
-func (c codec) Marshal(v any) (mem.BufferSlice, error) {
+func (c Codec) Marshal(v any) (mem.BufferSlice, error) {
 	var out mem.BufferSlice
 	switch v := v.(type) {
-	case *message:
+	case *Message:
 		out = v.parts
 	case proto.Message:
 		buf := getBuffer(proto.Size(v))
@@ -30,26 +31,26 @@ func (c codec) Marshal(v any) (mem.BufferSlice, error) {
 	default:
 		return nil, fmt.Errorf("cannot encode %T", v)
 	}
-	c.metrics.sentBytes.Add(float64(out.Len()))
+	c.SentBytes.Add(float64(out.Len()))
 	return out, nil
 }
 
-// received is a request to decode, with room for the bytes that it came in.
-type received struct {
-	request proto.Message
-	// encoded is set if it is fit for the log. Unknown fields must not go there,
+// Received is a request to decode, with room for the bytes that it came in.
+type Received struct {
+	Request proto.Message
+	// Encoded is set if it is fit for the log. Unknown fields must not go there,
 	// where a later release might give them a meaning that this one did not apply.
-	encoded []byte
+	Encoded []byte
 }
 
-func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
-	c.metrics.receivedBytes.Add(float64(data.Len()))
+func (c Codec) Unmarshal(data mem.BufferSlice, v any) error {
+	c.ReceivedBytes.Add(float64(data.Len()))
 	switch v := v.(type) {
-	case *received:
+	case *Received:
 		encoded := data.Materialize()
-		plain, err := wire.UnmarshalRequest(encoded, v.request)
+		plain, err := wire.UnmarshalRequest(encoded, v.Request)
 		if plain {
-			v.encoded = encoded
+			v.Encoded = encoded
 		}
 		return err
 	case proto.Message:

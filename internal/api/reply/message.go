@@ -1,4 +1,6 @@
-package api
+// Package reply encodes responses without parsing what is stored encoded, and
+// learns when gRPC has written them, so that they count until they are taken.
+package reply
 
 import (
 	"bytes"
@@ -20,17 +22,17 @@ const (
 	maxBufferBits = 18
 	// shareBytes is the size from which a value is sent in place, not copied.
 	shareBytes = 16 << 10
-	// envelopeBytes is room for a header and a response's few scalar fields.
-	envelopeBytes = 96
+	// EnvelopeBytes is room for a header and a response's few scalar fields.
+	EnvelopeBytes = 96
 	// prefixBytes is room for a field's tag and a varint.
 	prefixBytes = 11
 
 	headerField = 1 // In every response.
 )
 
-// message is a response encoded field by field, so that key-values and events,
+// Message is a response encoded field by field, so that key-values and events,
 // which are stored encoded, are never parsed. It can be sent once.
-type message struct {
+type Message struct {
 	parts mem.BufferSlice
 	buf   []byte
 	// expected is about how many bytes are still to come.
@@ -39,40 +41,40 @@ type message struct {
 	inline [1]mem.Buffer
 }
 
-func newMessage(expectedBytes int) *message {
-	m := &message{expected: expectedBytes + envelopeBytes}
+func NewMessage(expectedBytes int) *Message {
+	m := &Message{expected: expectedBytes + EnvelopeBytes}
 	m.parts = m.inline[:0]
 	return m
 }
 
-// varint adds a scalar field, unless it has the default value.
-func (m *message) varint(field protowire.Number, v int64) {
+// Varint adds a scalar field, unless it has the default value.
+func (m *Message) Varint(field protowire.Number, v int64) {
 	if v != 0 {
 		m.reserve(prefixBytes)
-		m.buf = appendVarint(m.buf, field, uint64(v))
+		m.buf = AppendVarint(m.buf, field, uint64(v))
 	}
 }
 
-func (m *message) flag(field protowire.Number, set bool) {
+func (m *Message) Flag(field protowire.Number, set bool) {
 	if set {
-		m.varint(field, 1)
+		m.Varint(field, 1)
 	}
 }
 
-// open begins a field of the given length, which the caller then adds.
-func (m *message) open(field protowire.Number, length int) {
+// Open begins a field of the given length, which the caller then adds.
+func (m *Message) Open(field protowire.Number, length int) {
 	m.reserve(prefixBytes)
 	m.buf = protowire.AppendVarint(protowire.AppendTag(m.buf, field, protowire.BytesType), uint64(length))
 }
 
-// bytes adds a field. The message may keep b, which must never change.
-func (m *message) bytes(field protowire.Number, b []byte) {
-	m.open(field, len(b))
-	m.raw(b)
+// Bytes adds a field. The message may keep b, which must never change.
+func (m *Message) Bytes(field protowire.Number, b []byte) {
+	m.Open(field, len(b))
+	m.Raw(b)
 }
 
-// raw adds encoded bytes. The message may keep b, which must never change.
-func (m *message) raw(b []byte) {
+// Raw adds encoded bytes. The message may keep b, which must never change.
+func (m *Message) Raw(b []byte) {
 	if len(b) < shareBytes {
 		m.reserve(len(b))
 		m.buf = append(m.buf, b...)
@@ -83,9 +85,9 @@ func (m *message) raw(b []byte) {
 	m.expected -= len(b)
 }
 
-// finish ends the message with tail, a few encoded bytes. The loan, if any, is
+// Finish ends the message with tail, a few encoded bytes. The loan, if any, is
 // repaid when gRPC has written them, which is after all the rest.
-func (m *message) finish(tail []byte, l *loan) *message {
+func (m *Message) Finish(tail []byte, l *Loan) *Message {
 	if l == nil {
 		m.reserve(len(tail))
 		m.buf = append(m.buf, tail...)
@@ -96,22 +98,22 @@ func (m *message) finish(tail []byte, l *loan) *message {
 	if l != nil {
 		r := &receipt{loan: l, data: append(make([]byte, 0, 1<<unpooledBits+1), tail...)}
 		// gRPC frees nothing that was queued on a connection when it broke.
-		runtime.AddCleanup(r, (*loan).repay, l)
+		runtime.AddCleanup(r, (*Loan).Repay, l)
 		m.parts = append(m.parts, mem.NewBuffer(&r.data, r))
 	}
 	return m
 }
 
-func (m *message) reserve(n int) {
+func (m *Message) reserve(n int) {
 	if cap(m.buf)-len(m.buf) < n {
 		m.cut()
 		putBuffer(m.buf)
-		m.buf = getBuffer(min(max(m.expected, n, envelopeBytes), 1<<maxBufferBits))
+		m.buf = getBuffer(min(max(m.expected, n, EnvelopeBytes), 1<<maxBufferBits))
 	}
 }
 
 // cut makes a part of what has been added since the last.
-func (m *message) cut() {
+func (m *Message) cut() {
 	m.expected -= len(m.buf)
 	switch {
 	case len(m.buf) == 0:
@@ -124,19 +126,19 @@ func (m *message) cut() {
 	}
 }
 
-func appendVarint(b []byte, field protowire.Number, v uint64) []byte {
+func AppendVarint(b []byte, field protowire.Number, v uint64) []byte {
 	return protowire.AppendVarint(protowire.AppendTag(b, field, protowire.VarintType), v)
 }
 
-// fieldBytes is the encoded size of a low-numbered field of the given length.
-func fieldBytes(length int) int { return 1 + protowire.SizeBytes(length) }
+// FieldBytes is the encoded size of a low-numbered field of the given length.
+func FieldBytes(length int) int { return 1 + protowire.SizeBytes(length) }
 
-// appendHeader encodes a response's header field.
-func appendHeader(b []byte, s node.Status, revision int64) []byte {
+// AppendHeader encodes a response's header field.
+func AppendHeader(b []byte, s node.Status, revision int64) []byte {
 	b = append(protowire.AppendTag(b, headerField, protowire.BytesType), 0)
 	start := len(b)
 	for i, v := range [...]uint64{s.ClusterID, s.MemberID, uint64(revision), s.Term} {
-		b = appendVarint(b, protowire.Number(i+1), v)
+		b = AppendVarint(b, protowire.Number(i+1), v)
 	}
 	b[start-1] = byte(len(b) - start)
 	return b
@@ -145,12 +147,12 @@ func appendHeader(b []byte, s node.Status, revision int64) []byte {
 // receipt is a message's last buffer, posing as its own pool to learn when gRPC
 // is done with it.
 type receipt struct {
-	loan *loan
+	loan *Loan
 	data []byte
 }
 
 func (r *receipt) Get(length int) *[]byte { return new(make([]byte, length)) }
-func (r *receipt) Put(*[]byte)            { r.loan.repay() }
+func (r *receipt) Put(*[]byte)            { r.loan.Repay() }
 
 // buffers recycles response buffers, by powers of two. gRPC's own pool clears
 // each one, and rounds anything over 32 KiB up to a megabyte.

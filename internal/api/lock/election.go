@@ -1,4 +1,4 @@
-package api
+package lock
 
 import (
 	"bytes"
@@ -12,37 +12,36 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/tenure-db/tenure/internal/api/backend"
 	"github.com/tenure-db/tenure/internal/api/lockpb"
 	"github.com/tenure-db/tenure/internal/state/mvcc"
 	"github.com/tenure-db/tenure/internal/state/watch"
 )
 
+// The errors of an election have etcd's texts.
 var (
-	errNotElected  = status.Error(codes.Unknown, "election: not leader")
-	errNoneElected = status.Error(codes.Unknown, "election: no leader")
-	errNoLeaderKey = status.Error(codes.Unknown, `"leader" field must be provided`)
+	ErrNotElected  = status.Error(codes.Unknown, "election: not leader")
+	ErrNoneElected = status.Error(codes.Unknown, "election: no leader")
+	ErrNoLeaderKey = status.Error(codes.Unknown, `"leader" field must be provided`)
 )
 
-type electionService struct {
-	*API
-	lockpb.UnsafeElectionServer
-}
-
-func (s electionService) Campaign(ctx context.Context, r *lockpb.CampaignRequest) (*lockpb.CampaignResponse, error) {
+// Campaign waits until the caller leads.
+func (s *Services) Campaign(ctx context.Context, r *lockpb.CampaignRequest) (*lockpb.CampaignResponse, error) {
 	p, revision, err := s.queue(r.Name).acquire(ctx, r.Lease, r.Value, true)
-	if errors.Is(err, errSessionExpired) {
-		err = errNotElected
+	if errors.Is(err, ErrSessionExpired) {
+		err = ErrNotElected
 	}
 	if err != nil {
 		return nil, err
 	}
 	return &lockpb.CampaignResponse{
-		Header: s.header(revision),
+		Header: s.Header(revision),
 		Leader: &lockpb.LeaderKey{Name: r.Name, Key: p.key, Rev: p.created, Lease: p.lease},
 	}, nil
 }
 
-func (s electionService) Proclaim(ctx context.Context, r *lockpb.ProclaimRequest) (*lockpb.ProclaimResponse, error) {
+// Proclaim changes the leader's value.
+func (s *Services) Proclaim(ctx context.Context, r *lockpb.ProclaimRequest) (*lockpb.ProclaimResponse, error) {
 	op := putOp(r.Leader.GetKey(), r.Value, r.Leader.GetLease())
 	// Without this, a leader that names no lease would never expire.
 	op.GetRequestPut().IgnoreLease = r.Leader.GetLease() == 0
@@ -51,12 +50,13 @@ func (s electionService) Proclaim(ctx context.Context, r *lockpb.ProclaimRequest
 		return nil, err
 	}
 	if !response.Succeeded {
-		return nil, errNotElected
+		return nil, ErrNotElected
 	}
 	return &lockpb.ProclaimResponse{Header: response.Header}, nil
 }
 
-func (s electionService) Resign(ctx context.Context, r *lockpb.ResignRequest) (*lockpb.ResignResponse, error) {
+// Resign gives up the lead.
+func (s *Services) Resign(ctx context.Context, r *lockpb.ResignRequest) (*lockpb.ResignResponse, error) {
 	response, err := s.asLeader(ctx, r.Leader, deleteOp(r.Leader.GetKey()))
 	if err != nil {
 		return nil, err
@@ -65,20 +65,21 @@ func (s electionService) Resign(ctx context.Context, r *lockpb.ResignRequest) (*
 }
 
 // asLeader runs op if the leader's key still stands.
-func (s electionService) asLeader(ctx context.Context, leader *lockpb.LeaderKey, op *pb.RequestOp) (*pb.TxnResponse, error) {
+func (s *Services) asLeader(ctx context.Context, leader *lockpb.LeaderKey, op *pb.RequestOp) (*pb.TxnResponse, error) {
 	switch {
 	case leader == nil:
-		return nil, errNoLeaderKey
+		return nil, ErrNoLeaderKey
 	case len(leader.Key) == 0:
 		return nil, rpctypes.ErrGRPCEmptyKey
 	}
-	return s.commit(ctx, place{key: leader.Key, created: leader.Rev}.ifHeld(op))
+	return s.Commit(ctx, place{key: leader.Key, created: leader.Rev}.ifHeld(op), nil)
 }
 
-func (s electionService) Leader(ctx context.Context, r *lockpb.LeaderRequest) (*lockpb.LeaderResponse, error) {
+// Leader returns the leader's key and value.
+func (s *Services) Leader(ctx context.Context, r *lockpb.LeaderRequest) (*lockpb.LeaderResponse, error) {
 	response, err := s.queue(r.Name).leader(ctx)
 	if err == nil && response.Kv == nil {
-		return nil, errNoneElected
+		return nil, ErrNoneElected
 	}
 	return response, err
 }
@@ -89,10 +90,10 @@ func (q queue) leader(ctx context.Context) (*lockpb.LeaderResponse, error) {
 	for err == nil {
 		var kv *mvccpb.KeyValue
 		if kv, err = q.holder(ctx, view); err == nil {
-			return &lockpb.LeaderResponse{Header: q.header(view.KV.Revision()), Kv: kv}, nil
+			return &lockpb.LeaderResponse{Header: q.Header(view.KV.Revision()), Kv: kv}, nil
 		}
 		if errors.Is(err, mvcc.ErrStale) {
-			view, err = q.viewAfter(ctx, view)
+			view, err = q.ViewAfter(ctx, view)
 		}
 	}
 	return nil, err
@@ -100,7 +101,7 @@ func (q queue) leader(ctx context.Context) (*lockpb.LeaderResponse, error) {
 
 // Observe sends the current leader, each value that it proclaims, and then
 // whoever leads when its end is noticed.
-func (s electionService) Observe(r *lockpb.LeaderRequest, client lockpb.Election_ObserveServer) error {
+func (s *Services) Observe(r *lockpb.LeaderRequest, client lockpb.Election_ObserveServer) error {
 	q := s.queue(r.Name)
 	for {
 		current, err := q.leader(client.Context())
@@ -126,9 +127,9 @@ func (q queue) follow(client lockpb.Election_ObserveServer, leader []byte, from 
 		return err
 	}
 	for ctx.Err() == nil {
-		r, due, err := stream.Next(minBatchBytes)
+		r, due, err := stream.Next(batchBytes)
 		if err == nil {
-			err = q.node.View().Auth.CheckRange(callerFrom(ctx), q.prefix, q.end)
+			err = q.node.View().Auth.CheckRange(backend.Caller(ctx), q.prefix, q.end)
 		}
 		if err != nil || r.Compacted != 0 {
 			return err
@@ -143,7 +144,7 @@ func (q queue) follow(client lockpb.Election_ObserveServer, leader []byte, from 
 			if e.Deleted {
 				return nil
 			}
-			response := &lockpb.LeaderResponse{Header: q.header(e.Revision), Kv: new(mvccpb.KeyValue)}
+			response := &lockpb.LeaderResponse{Header: q.Header(e.Revision), Kv: new(mvccpb.KeyValue)}
 			if err := proto.Unmarshal(e.KV, response.Kv); err != nil {
 				return err
 			}

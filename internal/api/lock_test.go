@@ -7,6 +7,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/tenure-db/tenure/internal/api/lock"
 	"github.com/tenure-db/tenure/internal/api/lockpb"
 )
 
@@ -42,7 +43,7 @@ func TestLockPassesInOrderToCallersThatAreStillThere(t *testing.T) {
 	last := queueUp(s.ctx, s, s.Lock, &lockpb.LockRequest{Name: queueName})
 
 	must(s.LeaseRevoke(s.ctx, &pb.LeaseRevokeRequest{ID: doomed}))
-	s.wantError(<-expired, errSessionExpired)
+	s.wantError(<-expired, lock.ErrSessionExpired)
 	giveUp()
 	s.awaitKeys(3)
 	if len(next)+len(last) > 0 {
@@ -57,7 +58,7 @@ func TestLockPassesInOrderToCallersThatAreStillThere(t *testing.T) {
 func TestObserverFollowsLeadersAndADeposedOneCannotProclaim(t *testing.T) {
 	s := serve(t, Options{})
 	_, err := s.Leader(s.ctx, &lockpb.LeaderRequest{Name: queueName})
-	s.wantError(err, errNoneElected)
+	s.wantError(err, lock.ErrNoneElected)
 	observer := must(s.Observe(s.ctx, &lockpb.LeaderRequest{Name: queueName}))
 	observe := func(want string) {
 		t.Helper()
@@ -75,11 +76,11 @@ func TestObserverFollowsLeadersAndADeposedOneCannotProclaim(t *testing.T) {
 
 	must(s.LeaseRevoke(s.ctx, &pb.LeaseRevokeRequest{ID: doomed}))
 	must(s.Resign(s.ctx, &lockpb.ResignRequest{Leader: a}))
-	s.wantError(<-expired, errNotElected)
+	s.wantError(<-expired, lock.ErrNotElected)
 	s.wantError(<-b, nil)
 	observe("b")
 	_, err = s.Proclaim(s.ctx, &lockpb.ProclaimRequest{Leader: a})
-	s.wantError(err, errNotElected)
+	s.wantError(err, lock.ErrNotElected)
 	_, err = s.Resign(s.ctx, &lockpb.ResignRequest{})
-	s.wantError(err, errNoLeaderKey)
+	s.wantError(err, lock.ErrNoLeaderKey)
 }

@@ -1,0 +1,150 @@
+// Package backend is the member as the services use it. It reads and writes on
+// behalf of the caller in a context, and heads responses as etcd does.
+package backend
+
+import (
+	"context"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tenure-db/tenure/internal/node"
+	"github.com/tenure-db/tenure/internal/state"
+	"github.com/tenure-db/tenure/internal/wire"
+)
+
+// secondLookTimeout bounds what confirming a refusal can add to a call.
+const secondLookTimeout = time.Second
+
+// Backend serves requests that have been validated.
+type Backend struct {
+	node            *node.Node
+	maxRequestBytes int
+}
+
+// New returns the backend of n, which refuses writes over maxRequestBytes.
+func New(n *node.Node, maxRequestBytes int) *Backend {
+	return &Backend{node: n, maxRequestBytes: maxRequestBytes}
+}
+
+// Header returns a response header that names the given revision.
+func (b *Backend) Header(revision int64) *pb.ResponseHeader {
+	s := b.node.Status()
+	return &pb.ResponseHeader{ClusterId: s.ClusterID, MemberId: s.MemberID, Revision: revision, RaftTerm: s.Term}
+}
+
+// Do replicates a command on behalf of the caller in ctx.
+func (b *Backend) Do(ctx context.Context, cmd wire.Command) (state.Result, error) {
+	if len(cmd.Body) > b.maxRequestBytes {
+		return state.Result{}, rpctypes.ErrGRPCRequestTooLarge
+	}
+	cmd.Caller = Caller(ctx)
+	return b.node.Do(ctx, cmd)
+}
+
+// Propose is Do for a request that has yet to be encoded.
+func (b *Backend) Propose(ctx context.Context, kind wire.Kind, request proto.Message) (state.Result, error) {
+	body, err := proto.Marshal(request)
+	if err != nil {
+		return state.Result{}, err
+	}
+	return b.Do(ctx, wire.Command{Kind: kind, Body: body})
+}
+
+// ProposeEncoded is Propose for a request whose encoding is at hand, unless
+// body is nil.
+func (b *Backend) ProposeEncoded(ctx context.Context, kind wire.Kind, request proto.Message, body []byte) (state.Result, error) {
+	if body == nil {
+		return b.Propose(ctx, kind, request)
+	}
+	return b.Do(ctx, wire.Command{Kind: kind, Body: body})
+}
+
+// Commit replicates a transaction. encoded may be nil.
+func (b *Backend) Commit(ctx context.Context, r *pb.TxnRequest, encoded []byte) (*pb.TxnResponse, error) {
+	result, err := b.ProposeEncoded(ctx, wire.Txn, r, encoded)
+	if err != nil {
+		return nil, err
+	}
+	response := result.Response.(*pb.TxnResponse)
+	response.Header = b.Header(result.Revision)
+	return response, nil
+}
+
+// Delete replicates a deletion.
+func (b *Backend) Delete(ctx context.Context, r *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
+	result, err := b.Propose(ctx, wire.DeleteRange, r)
+	if err != nil {
+		return nil, err
+	}
+	response := result.Response.(*pb.DeleteRangeResponse)
+	response.Header = b.Header(result.Revision)
+	return response, nil
+}
+
+// Grant grants a lease, choosing its ID if that is zero.
+func (b *Backend) Grant(ctx context.Context, id, ttl int64) (*pb.LeaseGrantResponse, error) {
+	if id == 0 {
+		id = 1 + rand.Int64N(math.MaxInt64)
+	}
+	result, err := b.Propose(ctx, wire.LeaseGrant, &pb.LeaseGrantRequest{ID: id, TTL: max(ttl, b.node.MinLeaseTTL())})
+	if err != nil {
+		return nil, err
+	}
+	response := result.Response.(*pb.LeaseGrantResponse)
+	response.Header = b.Header(result.Revision)
+	return response, nil
+}
+
+// View returns the state to answer a read from: the member's own if
+// serializable, and otherwise one that has every acknowledged write.
+func (b *Backend) View(ctx context.Context, serializable bool) (*state.View, error) {
+	if serializable {
+		return b.node.View(), nil
+	}
+	return b.node.Read(ctx)
+}
+
+// AwaitView returns the member's first view that is good enough.
+func (b *Backend) AwaitView(ctx context.Context, good func(*state.View) bool) (*state.View, error) {
+	for {
+		changed := b.node.Changed()
+		if view := b.node.View(); good(view) {
+			return view, nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-b.node.Done():
+			return nil, rpctypes.ErrGRPCStopped
+		}
+	}
+}
+
+// ViewAfter returns a view to replace one that outlived its rows. Being newer,
+// it is as linearizable as the old one was.
+func (b *Backend) ViewAfter(ctx context.Context, stale *state.View) (*state.View, error) {
+	return b.AwaitView(ctx, func(v *state.View) bool { return v != stale })
+}
+
+// ConfirmRefusal runs check on the member's own view, which needs no quorum.
+// That view may lack a change that another member has just acknowledged, so a
+// refusal stands only if a current view agrees, or none can be had.
+func (b *Backend) ConfirmRefusal(ctx context.Context, check func(*state.View) error) error {
+	refusal := check(b.node.View())
+	if refusal == nil || b.node.Status().Leader == 0 {
+		return refusal
+	}
+	ctx, cancel := context.WithTimeout(ctx, secondLookTimeout)
+	defer cancel()
+	current, err := b.node.Read(ctx)
+	if err != nil {
+		return refusal
+	}
+	return check(current)
+}
