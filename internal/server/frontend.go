@@ -6,13 +6,13 @@ import (
 	"math"
 	"net"
 	"net/http"
-	"net/http/pprof"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/tenure-db/tenure/internal/api"
 	"github.com/tenure-db/tenure/internal/node"
@@ -42,6 +42,7 @@ type frontend struct {
 	// the gateway's one connection must not have a client's limit on streams.
 	native, inner *grpc.Server
 	grpcConns     *connQueue
+	inProcess     *bufconn.Listener // For the program that embeds the member.
 	loopback      net.Listener
 	gatewayConn   *grpc.ClientConn
 
@@ -53,7 +54,7 @@ type frontend struct {
 	workers sync.WaitGroup
 }
 
-func (s *server) newFrontend(n *node.Node, services *api.API, traced []grpc.ServerOption) (*frontend, error) {
+func (s *Server) newFrontend(services *api.API, profiles http.Handler, traced []grpc.ServerOption) (*frontend, error) {
 	loopback, gatewayConn, err := newLoopback()
 	if err != nil {
 		return nil, err
@@ -67,13 +68,15 @@ func (s *server) newFrontend(n *node.Node, services *api.API, traced []grpc.Serv
 		_ = gatewayConn.Close()
 		return nil, err
 	}
-	shared := slices.Concat(services.ServerOptions(), traced)
+	// No handler may outlive the frontend, because the stores are closed next.
+	shared := slices.Concat(services.ServerOptions(), traced, []grpc.ServerOption{grpc.WaitForHandlers(true)})
 	f := &frontend{
-		cfg: s.cfg, node: n, services: services,
+		cfg: s.cfg, node: s.node, services: services,
 		native:    grpc.NewServer(slices.Concat(transportOptions(s.cfg), shared)...),
 		inner:     grpc.NewServer(shared...),
 		grpcConns: newConnQueue(), loopback: loopback, gatewayConn: gatewayConn,
-		opened: make(chan struct{}),
+		inProcess: bufconn.Listen(writeBufferBytes),
+		opened:    make(chan struct{}),
 	}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	services.Register(f.native)
@@ -81,9 +84,9 @@ func (s *server) newFrontend(n *node.Node, services *api.API, traced []grpc.Serv
 
 	monitoring := http.NewServeMux()
 	handleMetrics(monitoring, s.metrics, s.log)
-	newProbes(n, f.opened, s.metrics).handle(monitoring)
+	newProbes(s.node, f.opened, s.metrics).handle(monitoring)
 	f.monitorHTTP = f.newHTTPServer(withBodyTimeout(monitoring), s.log)
-	f.clientHTTP = f.newHTTPServer(f.clientHandler(json, monitoring), s.log)
+	f.clientHTTP = f.newHTTPServer(f.clientHandler(json, monitoring, profiles), s.log)
 	return f, nil
 }
 
@@ -104,7 +107,7 @@ func (f *frontend) newHTTPServer(handler http.Handler, log *slog.Logger) *http.S
 }
 
 // clientHandler serves everything on a client URL that is not native gRPC.
-func (f *frontend) clientHandler(json, monitoring http.Handler) http.Handler {
+func (f *frontend) clientHandler(json, monitoring, profiles http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/", monitoring)
 	if f.cfg.EnableGateway {
@@ -112,12 +115,8 @@ func (f *frontend) clientHandler(json, monitoring http.Handler) http.Handler {
 			mux.Handle(prefix, f.onceOpen(f.withoutCertificateUser(json)))
 		}
 	}
-	if f.cfg.EnablePprof {
-		mux.HandleFunc("/debug/pprof/", pprof.Index)
-		mux.HandleFunc("/debug/pprof/cmdline", pprof.Cmdline)
-		mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
-		mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
-		mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	if profiles != nil {
+		mux.Handle(profilesPath, profiles)
 	}
 	web, calls := withBodyTimeout(gateway.Guard(mux, f.cfg.CORS, f.cfg.HostWhitelist)), f.onceOpen(f.inner)
 	sharesPort := len(f.cfg.ListenClientHTTPURLs) == 0
@@ -191,6 +190,7 @@ func (f *frontend) start(n *network) {
 
 func (f *frontend) openAPI() {
 	f.workers.Go(func() { _ = f.native.Serve(f.grpcConns) })
+	f.workers.Go(func() { _ = f.native.Serve(f.inProcess) })
 	f.workers.Go(func() { _ = f.inner.Serve(f.loopback) })
 	close(f.opened)
 }
@@ -217,6 +217,7 @@ func (f *frontend) stop() {
 	_ = f.clientHTTP.Close()
 	_ = f.monitorHTTP.Close()
 	_ = f.gatewayConn.Close()
+	_ = f.inProcess.Close() // The API may never have been opened.
 	f.native.Stop()
 	f.inner.Stop()
 	f.workers.Wait()

@@ -5,26 +5,24 @@
 // Monitoring answers as soon as the data is loaded. The API waits until the
 // member has joined its cluster and caught up, so that no client ever sees the
 // empty state of a member that is still joining.
+//
+// A process may run several members, beside work of its own. So the package
+// changes nothing that belongs to the process, and leaves no goroutine behind.
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"time"
 
-	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/prometheus/client_golang/prometheus"
-	"google.golang.org/grpc"
 
-	"github.com/tenure-db/tenure/internal/api"
-	"github.com/tenure-db/tenure/internal/backup"
 	"github.com/tenure-db/tenure/internal/node"
 	"github.com/tenure-db/tenure/internal/server/config"
-	"github.com/tenure-db/tenure/internal/server/tracing"
-	"github.com/tenure-db/tenure/internal/state/auth"
-	"github.com/tenure-db/tenure/internal/storage/datadir"
 	"github.com/tenure-db/tenure/internal/version"
 )
 
@@ -36,197 +34,112 @@ const (
 	traceFlushTimeout = 500 * time.Millisecond
 )
 
-// server holds what every step of the start needs.
-type server struct {
+// ErrRemoved is why a member stops once it has been removed from its cluster.
+var ErrRemoved = node.ErrRemoved
+
+// Server is a running member. It is safe for concurrent use.
+type Server struct {
 	cfg     *config.Config
 	log     *slog.Logger
 	metrics *prometheus.Registry
 	// memoryLimit is read once, so that all budgets are fitted to the same one.
 	memoryLimit int64
+
+	node  *node.Node
+	front *frontend
+	stops []func() error // In the order in which the parts were started.
+
+	askToStop context.CancelFunc
+	done      chan struct{}
+	err       error // Set before done is closed.
 }
 
-// Run serves one member until ctx ends or the member is removed from its
-// cluster, and then returns nil. Any other end is an error. It also tunes the
-// process's garbage collector, so a process should run one member only.
-func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
+// Start loads the member's data and joins its cluster's work. It does not wait
+// for a quorum: see AwaitReady. The context covers only the start.
+func Start(ctx context.Context, cfg *config.Config, log *slog.Logger) (*Server, error) {
+	for _, warning := range cfg.Warnings {
+		log.Warn(warning)
+	}
 	log.Info("starting", "name", cfg.Name, "version", version.Tenure, "data-dir", cfg.DataDir)
-	defer tuneGC(log)()
-	s := &server{cfg: cfg, log: log, metrics: newRegistry(), memoryLimit: memoryLimit()}
-	err := s.run(ctx)
-	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
-		err = nil // told to stop while still starting
+	life, askToStop := context.WithCancel(context.Background())
+	s := &Server{
+		cfg: cfg, log: log, metrics: newRegistry(), memoryLimit: memoryLimit(),
+		askToStop: askToStop, done: make(chan struct{}),
 	}
-	if err == nil {
-		log.Info("stopped")
+	if err := s.startParts(ctx); err != nil {
+		askToStop()
+		return nil, errors.Join(err, s.stopParts())
 	}
-	return err
+	go s.run(life)
+	return s, nil
 }
 
-func (s *server) run(ctx context.Context) (err error) {
-	// Keys, certificates and sockets come first: a mistake in them then leaves
-	// the data directory as it was.
-	if _, err := auth.NewTokens(auth.TokenOptions{Spec: s.cfg.AuthToken}); err != nil {
-		return err
-	}
-	network, err := openNetwork(ctx, s.cfg, s.log, s.metrics)
-	if err != nil {
-		return err
-	}
-	defer network.close()
-
-	dir, err := backup.OpenDataDir(ctx, backup.DataDirOptions{
-		Path: s.cfg.DataDir, WALDir: s.cfg.WALDir, ForceNewCluster: s.cfg.ForceNewCluster, Logger: s.log,
-	})
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, dir.Close()) }()
-	if err := network.generateCertificates(); err != nil {
-		return err
-	}
-
-	n, err := s.startNode(ctx, dir, network)
-	if err != nil {
-		return err
-	}
-	defer func() {
-		if stopErr := n.Stop(); err == nil && !errors.Is(stopErr, node.ErrRemoved) {
-			err = stopErr
-		}
-	}()
-	return s.serve(ctx, n, dir, network)
-}
-
-func (s *server) startNode(ctx context.Context, dir *datadir.Dir, network *network) (*node.Node, error) {
-	cfg := s.cfg
-	var initial map[string][]string
-	if _, initialized := dir.Identity(); !initialized {
-		var err error
-		if initial, err = cfg.Peers(ctx, nil); err != nil {
-			return nil, err
-		}
-	}
-	return node.Start(ctx, node.Config{
-		Dir:                  dir,
-		Name:                 cfg.Name,
-		PeerURLs:             cfg.AdvertisePeerURLs,
-		ClientURLs:           cfg.AdvertiseClientURLs,
-		InitialCluster:       initial,
-		ClusterToken:         cfg.ClusterToken,
-		Join:                 cfg.Join,
-		ForceNewCluster:      cfg.ForceNewCluster,
-		HoldFormat:           cfg.HoldFormat,
-		Heartbeat:            cfg.Heartbeat,
-		ElectionTimeout:      cfg.ElectionTimeout,
-		SnapshotCount:        cfg.SnapshotCount,
-		CatchUpEntries:       cfg.CatchUpEntries,
-		QuotaBytes:           cfg.QuotaBytes,
-		CacheBytes:           cacheBytes(cfg.CacheBytes, s.memoryLimit),
-		MemoryLimitBytes:     s.memoryLimit,
-		MaxRequestBytes:      cfg.MaxRequestBytes,
-		CompactPeriod:        cfg.CompactPeriod,
-		CompactRevisions:     cfg.CompactRevisions,
-		CorruptCheckInterval: cfg.CorruptCheckInterval,
-		InitialCorruptCheck:  cfg.InitialCorruptCheck,
-		PeerListeners:        network.acceptPeers(),
-		DialPeer:             network.dialPeer,
-		Logger:               s.log,
-		Metrics:              s.metrics,
-	})
-}
-
-func (s *server) newAPI(n *node.Node, dir *datadir.Dir) (*api.API, error) {
-	cfg := s.cfg
-	return api.New(n, api.Options{
-		Auth: api.AuthOptions{
-			Token: cfg.AuthToken, TokenTTL: cfg.AuthTokenTTL, BcryptCost: cfg.BcryptCost, ClientCertAuth: cfg.ClientTLS.ClientCertAuth,
-		},
-		Cluster:          api.ClusterOptions{MaxLearners: cfg.MaxLearners, SkipQuorumChecks: !cfg.StrictReconfigCheck},
-		Snapshotter:      backup.NewSnapshotter(n.Store(), dir, backup.SnapshotterOptions{Logger: s.log, Metrics: s.metrics}),
-		MaxRequestBytes:  cfg.MaxRequestBytes,
-		MaxTxnOps:        cfg.MaxTxnOps,
-		QuotaBytes:       cfg.QuotaBytes,
-		MemoryLimitBytes: s.memoryLimit,
-		ProgressInterval: cfg.WatchProgressInterval,
-		SlowRequest:      cfg.SlowRequest,
-		Logger:           s.log,
-		Metrics:          s.metrics,
-	})
-}
-
-// serve puts a started node before its clients until there is cause to stop.
-func (s *server) serve(ctx context.Context, n *node.Node, dir *datadir.Dir, network *network) error {
-	traced, stopTracing, err := s.startTracing(ctx)
-	if err != nil {
-		return err
-	}
-	defer stopTracing()
-	services, err := s.newAPI(n, dir)
-	if err != nil {
-		return err
-	}
-	front, err := s.newFrontend(n, services, traced)
-	if err != nil {
-		services.Close()
-		return err
-	}
-	defer front.stop()
-	front.start(network)
-
+// AwaitReady waits until the member has reached a quorum, has caught up and
+// serves its API. If the member stops first, it returns what Close would.
+func (s *Server) AwaitReady(ctx context.Context) error {
 	select {
-	case <-n.Ready():
-	case <-n.Done():
-		return n.Err()
-	case <-ctx.Done():
+	case <-s.front.opened:
 		return nil
+	case <-s.done:
+		return cmp.Or(s.err, errStarting)
+	case <-ctx.Done():
+		return fmt.Errorf("%w: %w", errStarting, context.Cause(ctx))
 	}
-	front.openAPI()
+}
+
+// Dial opens a connection to the gRPC API that stays inside the process. It
+// carries no certificate, so its callers have only the rights of their token.
+func (s *Server) Dial(ctx context.Context) (net.Conn, error) {
+	return s.front.inProcess.DialContext(ctx)
+}
+
+// Done is closed once the member has stopped and has let go of its sockets and
+// its data directory, whether by itself or through Close.
+func (s *Server) Done() <-chan struct{} { return s.done }
+
+// Close stops the member, which first hands over its leadership. If the member
+// had already stopped by itself, Close returns why.
+func (s *Server) Close() error {
+	s.askToStop()
+	<-s.done
+	return s.err
+}
+
+func (s *Server) run(life context.Context) {
+	defer close(s.done)
+	s.serve(life)
+	cause := s.node.Err()
+	stopErr := s.stopParts()
+	if errors.Is(cause, ErrRemoved) {
+		s.log.Warn("this member was removed from the cluster; its data directory cannot be used again")
+	}
+	// A member that failed often cannot stop cleanly either, and the first
+	// failure is the one worth reading.
+	s.err = cmp.Or(cause, stopErr)
+	if s.err == nil {
+		s.log.Info("stopped")
+	}
+}
+
+// serve puts the node before its clients until there is cause to stop.
+func (s *Server) serve(life context.Context) {
+	select {
+	case <-s.node.Ready():
+	case <-s.node.Done():
+		return
+	case <-life.Done():
+		return
+	}
 	s.log.Info("ready to serve client requests", "urls", s.cfg.AdvertiseClientURLs)
-	s.notifySystemd(daemon.SdNotifyReady)
+	s.front.openAPI()
 
 	select {
-	case <-n.Done():
-		if !errors.Is(n.Err(), node.ErrRemoved) {
-			return n.Err()
-		}
-		// Not a failure: a supervisor must not keep restarting a removed member.
-		s.log.Warn("this member was removed from the cluster; its data directory cannot be used again")
-	case <-ctx.Done():
+	case <-s.node.Done():
+	case <-life.Done():
 		s.log.Info("stopping")
-		s.notifySystemd(daemon.SdNotifyStopping)
 		// Clients are still served meanwhile, so their writes follow the new leader.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), handoverTimeout)
+		ctx, cancel := context.WithTimeout(context.Background(), handoverTimeout)
 		defer cancel()
-		n.StepDown(ctx)
-	}
-	return nil
-}
-
-// startTracing returns the options that make a gRPC server trace, if any.
-func (s *server) startTracing(ctx context.Context) (options []grpc.ServerOption, stop func(), err error) {
-	t := s.cfg.Tracing
-	if !t.Enabled {
-		return nil, func() {}, nil
-	}
-	tracer, err := tracing.Start(ctx, tracing.Options{
-		Address: t.Address, ServiceName: t.ServiceName, InstanceID: t.InstanceID,
-		SamplesPerMillion: t.SamplesPerMillion, Logger: s.log, Metrics: s.metrics,
-	})
-	if err != nil {
-		return nil, nil, fmt.Errorf("--enable-distributed-tracing: %w", err)
-	}
-	return []grpc.ServerOption{tracer.ServerOption()}, func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), traceFlushTimeout)
-		defer cancel()
-		if err := tracer.Stop(ctx); err != nil {
-			s.log.Warn("the last spans were not sent", "error", err)
-		}
-	}, nil
-}
-
-// notifySystemd does nothing unless systemd started the process.
-func (s *server) notifySystemd(state string) {
-	if _, err := daemon.SdNotify(false, state); err != nil {
-		s.log.Warn("cannot notify systemd", "state", state, "error", err)
+		s.node.StepDown(ctx)
 	}
 }

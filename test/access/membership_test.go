@@ -195,8 +195,8 @@ func TestMemberRemovedWhileDownExitsWhenItReturns(t *testing.T) {
 	absent.Kill()
 	leader.removeMember(id)
 	absent.Launch()
-	if log, _ := absent.Output(); !strings.Contains(log, "removed") {
-		t.Errorf("it does not say why it exits:\n%s", log)
+	if log, err := absent.Output(); err != nil || !strings.Contains(log, "removed") {
+		t.Errorf("want success, so that no supervisor restarts it, and the reason; got %v:\n%s", err, log)
 	}
 	leader.awaitPut("k")
 }
