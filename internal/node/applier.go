@@ -5,6 +5,7 @@ import (
 
 	"github.com/tenure-db/tenure/internal/node/replica"
 	"github.com/tenure-db/tenure/internal/state"
+	"github.com/tenure-db/tenure/internal/state/mvcc"
 	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
@@ -46,7 +47,7 @@ func (n *Node) runApplier(a *replica.Applier) error {
 			return err
 		}
 		if view := a.View(); view != n.View() {
-			n.hub.Publish(view, nil)
+			n.publish(view, nil)
 			n.changed.Raise()
 		}
 		next = n.stateJobs.filled
@@ -87,7 +88,7 @@ func (n *Node) applyEntries(a *replica.Applier, run []replica.Committed) error {
 	if err := n.followFormat(applied.View.Cluster.Format); err != nil {
 		return err
 	}
-	n.hub.Publish(applied.View, applied.Events)
+	n.publish(applied.View, applied.Events)
 	n.announce(before, applied)
 	n.metrics.observeApply(time.Since(began), applied.Expired)
 	return nil
@@ -103,13 +104,20 @@ func (n *Node) applySnapshot(a *replica.Applier, job *installJob) error {
 		return err
 	}
 	n.metrics.snapshotsInstalled.Inc()
-	n.hub.Reset(applied.View)
+	n.publish(applied.View, nil)
 	n.announce(before, applied)
 	n.logger.Info("installed a snapshot", "index", job.index, "revision", applied.View.KV.Revision())
 	job.staged.Discard()
 	<-n.receiving
 	close(job.done)
 	return nil
+}
+
+// publish makes a view the current one, for reads and watches at the same moment.
+func (n *Node) publish(view *state.View, events []mvcc.Event) {
+	n.hub.Prepare(view, events)
+	n.view.Store(view)
+	n.hub.Wake()
 }
 
 // announce follows the publishing of a view.

@@ -53,6 +53,7 @@ type Node struct {
 	reads     readGate
 	receiving chan struct{} // Held while a snapshot is staged.
 
+	view       atomic.Pointer[state.View]
 	status     atomic.Pointer[replica.Status]
 	changed    wake.Broadcast
 	leaderless wake.Broadcast
@@ -90,7 +91,8 @@ func (n *Node) start(ctx context.Context) error {
 		return err
 	}
 	view := applier.View()
-	n.hub = watch.NewHub(view, watch.Options{RingBytes: n.cfg.caches().events, Metrics: n.cfg.Metrics})
+	n.view.Store(view)
+	n.hub = watch.NewHub(n.View, watch.Options{RingBytes: n.cfg.caches().events, Metrics: n.cfg.Metrics})
 	if n.cfg.InitialCorruptCheck {
 		if err := n.checkAgainstPeers(ctx); err != nil {
 			return err
@@ -206,7 +208,7 @@ func (n *Node) Err() error {
 
 // View returns the state as this member has applied it. Watches and reads share
 // it, so neither is ever ahead of the other.
-func (n *Node) View() *state.View { return n.hub.View() }
+func (n *Node) View() *state.View { return n.view.Load() }
 
 // Changed returns a channel that is closed when there is a newer view. Call it
 // before View.

@@ -2,7 +2,7 @@
 // at, without ever waiting for them.
 package wake
 
-import "sync"
+import "sync/atomic"
 
 // Signal wakes the one goroutine that receives from it. It holds at most one
 // token, so all that is raised before the receiver looks wakes it once.
@@ -22,26 +22,22 @@ func (s Signal) Raise() {
 // Broadcast wakes every goroutine that waits for the next occurrence of
 // something. It costs nothing while none does. The zero value is ready for use.
 type Broadcast struct {
-	mu      sync.Mutex
-	waiting chan struct{}
+	waiting atomic.Pointer[chan struct{}]
 }
 
 // Next returns a channel that the next Raise closes.
 func (b *Broadcast) Next() <-chan struct{} {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.waiting == nil {
-		b.waiting = make(chan struct{})
+	for {
+		if waiting := b.waiting.Load(); waiting != nil {
+			return *waiting
+		}
+		b.waiting.CompareAndSwap(nil, new(make(chan struct{})))
 	}
-	return b.waiting
 }
 
 // Raise wakes those that have called Next since the last Raise.
 func (b *Broadcast) Raise() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.waiting != nil {
-		close(b.waiting)
-		b.waiting = nil
+	if waiting := b.waiting.Swap(nil); waiting != nil {
+		close(*waiting)
 	}
 }

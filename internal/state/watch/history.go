@@ -27,6 +27,8 @@ func newHistory(view *state.View) *history {
 	return &history{view: view, ringFrom: view.KV.Revision() + 1}
 }
 
+func (h *history) revision() int64 { return h.view.KV.Revision() }
+
 func ringCost(batch []mvcc.Event) int64 {
 	bytes := cap(batch) * eventOverheadBytes
 	for i := range batch {
@@ -39,6 +41,9 @@ func lastRevision(batch []mvcc.Event) int64 { return batch[len(batch)-1].Revisio
 
 // extended returns the history after a batch, and how many events made way.
 func (h *history) extended(view *state.View, events []mvcc.Event, limit int64) (next *history, evicted int) {
+	if len(events) == 0 && view.KV.Revision() != h.revision() {
+		return newHistory(view), 0 // The ring cannot span the gap that a snapshot leaves.
+	}
 	next = &history{view: view, ring: h.ring, ringFrom: h.ringFrom, ringBytes: h.ringBytes}
 	if len(events) == 0 {
 		return next, 0

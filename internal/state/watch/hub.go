@@ -29,77 +29,133 @@ type Options struct {
 }
 
 // Hub connects one member's applier to its watchers.
+//
+// The applier publishes a view in three steps: it calls Prepare, makes the view
+// the member's current one, and calls Wake. Streams take up a prepared view at
+// the moment that it becomes current, so neither watches nor reads are ever
+// ahead of the other.
 type Hub struct {
+	current   func() *state.View
 	ringBytes int64
 	metrics   metrics
-	// history changes only under mu, but may be read without it.
+
+	// prepared is the latest notice. It belongs to the applier.
+	prepared *notice
+	// history is that of dispatched. It may be read without the lock.
 	history atomic.Pointer[history]
 
-	mu      sync.Mutex
-	index   index
-	streams map[*Stream]struct{}
-	touched []*group // Scratch for Publish.
+	// mu is taken through lock and unlock. The applier never waits for it.
+	mu         sync.Mutex
+	dispatched *notice
+	index      index
+	streams    map[*Stream]struct{}
+	touched    []*group // Scratch for dispatch.
 }
 
-// NewHub returns a hub whose first events will be those after view.
-func NewHub(view *state.View, o Options) *Hub {
-	h := &Hub{ringBytes: cmp.Or(o.RingBytes, 32<<20), streams: map[*Stream]struct{}{}}
-	h.history.Store(newHistory(view))
+// A notice tells of one view. Notices form a queue that the applier adds to
+// without a lock, and that whoever holds the hub's lock empties.
+type notice struct {
+	history *history
+	events  []mvcc.Event
+	next    atomic.Pointer[notice]
+}
+
+// NewHub returns a hub that follows a member's current view, and whose first
+// events will be those after it.
+func NewHub(current func() *state.View, o Options) *Hub {
+	first := &notice{history: newHistory(current())}
+	h := &Hub{
+		current:    current,
+		ringBytes:  cmp.Or(o.RingBytes, 32<<20),
+		prepared:   first,
+		dispatched: first,
+		streams:    map[*Stream]struct{}{},
+	}
+	h.history.Store(first.history)
 	h.metrics = newMetrics(o.Metrics, h)
 	return h
 }
 
-// View returns the state as of the newest events that any watcher can have seen.
-func (h *Hub) View() *state.View { return h.history.Load().view }
-
-// Publish announces a view and the events, in order, that led to it from the
-// last one. Call it before anyone else can learn of the view, or a watch "from
-// now" could repeat a write that its client has seen. It never waits for a
-// watcher, and keeps events, which must not change.
-func (h *Hub) Publish(view *state.View, events []mvcc.Event) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	old := h.history.Load()
-	next, evicted := old.extended(view, events, h.ringBytes)
-	h.history.Store(next)
+// Prepare takes the view that is about to become current, and the events, in
+// order, that led to it from the last. It keeps events, which must not change.
+//
+// A view from a snapshot comes with none. Watchers read the events that it
+// skipped from the store, or end as compacted if those are gone.
+func (h *Hub) Prepare(view *state.View, events []mvcc.Event) {
+	history, evicted := h.prepared.history.extended(view, events, h.ringBytes)
 	h.metrics.evicted.Add(float64(evicted))
+	n := &notice{history: history, events: events}
+	h.prepared.next.Store(n)
+	h.prepared = n
+}
 
-	for i := range events {
-		e := &events[i]
-		h.index.root.visit(e.Key, func(g *group) {
-			if g.first == 0 {
-				g.first = e.Revision
-				h.touched = append(h.touched, g)
-			}
-			g.last = e.Revision
-		})
+// Wake tells the watchers of the current view. It never waits: if a stream holds
+// the lock, that stream does the work when it lets go.
+func (h *Hub) Wake() {
+	for h.history.Load().view != h.current() && h.mu.TryLock() {
+		h.dispatch()
+		h.mu.Unlock()
 	}
+}
+
+// lock returns with the hub at the current view.
+func (h *Hub) lock() {
+	h.mu.Lock()
+	h.dispatch()
+}
+
+func (h *Hub) unlock() {
+	h.mu.Unlock()
+	h.Wake()
+}
+
+// dispatch wakes the watchers that the notices up to the current view concern.
+func (h *Hub) dispatch() {
+	view := h.current()
+	before := h.dispatched.history.view
+	if view == before {
+		return
+	}
+	for h.dispatched.history.view != view {
+		first := h.dispatched.history.revision() + 1
+		h.dispatched = h.dispatched.next.Load()
+		h.touch(h.dispatched, first)
+	}
+	h.history.Store(h.dispatched.history)
+
 	for _, g := range h.touched {
 		for _, w := range g.watchers {
 			w.wake(g.first, g.last)
 		}
-		g.first, g.last = 0, 0
+		g.first = 0
 	}
 	clear(h.touched)
 	h.touched = h.touched[:0]
 
-	if view.Auth != old.view.Auth {
-		h.signalAll()
+	if view.Auth != before.Auth {
+		for s := range h.streams {
+			s.ready.Raise()
+		}
 	}
 }
 
-// Reset announces a view that came from a snapshot. Watchers read the events
-// that it skipped from the store, or end as compacted if those are gone.
-func (h *Hub) Reset(view *state.View) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	first := h.history.Swap(newHistory(view)).view.KV.Revision() + 1
-	h.index.root.each(func(w *watcher) { w.wake(first, view.KV.Revision()) })
-	h.signalAll()
+// touch marks the groups that a notice concerns. Its revisions start at first.
+func (h *Hub) touch(n *notice, first int64) {
+	last := n.history.revision()
+	if len(n.events) == 0 && first <= last {
+		// A snapshot skipped these revisions, and they may concern anyone.
+		h.index.root.each(func(g *group) { h.mark(g, first, last) })
+	}
+	for i := range n.events {
+		e := &n.events[i]
+		h.index.root.visit(e.Key, func(g *group) { h.mark(g, e.Revision, e.Revision) })
+	}
 }
 
-func (h *Hub) signalAll() {
-	for s := range h.streams {
-		s.signal()
+func (h *Hub) mark(g *group, first, last int64) {
+	if g.first == 0 {
+		g.first = first
+		h.touched = append(h.touched, g)
 	}
+	g.last = last
 }

@@ -36,8 +36,8 @@ func before(key, end []byte) bool { return end == nil || bytes.Compare(key, end)
 type group struct {
 	span
 	watchers []*watcher
-	// first and last are the revisions that touch the span in the batch being
-	// published, or zero.
+	// first and last are the revisions that touch the span in the batches being
+	// dispatched. If none does, first is zero.
 	first, last int64
 
 	left, right *group
@@ -96,13 +96,11 @@ func (g *group) visit(key []byte, f func(*group)) {
 	}
 }
 
-// each calls f for each watcher in the subtree.
-func (g *group) each(f func(*watcher)) {
+// each calls f for each group in the subtree.
+func (g *group) each(f func(*group)) {
 	for ; g != nil; g = g.right {
 		g.left.each(f)
-		for _, w := range g.watchers {
-			f(w)
-		}
+		f(g)
 	}
 }
 

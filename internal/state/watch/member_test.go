@@ -3,6 +3,7 @@ package watch
 import (
 	"fmt"
 	"strings"
+	"sync/atomic"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -25,6 +26,7 @@ type failer interface {
 type testMember struct {
 	t       failer
 	machine *state.Machine
+	view    atomic.Pointer[state.View]
 	hub     *Hub
 	// muted keeps batches from the hub, as when a member falls behind.
 	muted bool
@@ -38,7 +40,8 @@ func newMember(t failer, o Options) *testMember {
 	m.must(state.Bootstrap(rows, cluster))
 	m.machine, err = state.Open(rows, state.Options{CacheBytes: 1 << 20})
 	m.must(err)
-	m.hub = NewHub(m.machine.View(), o)
+	m.view.Store(m.machine.View())
+	m.hub = NewHub(m.view.Load, o)
 	return m
 }
 
@@ -57,9 +60,15 @@ func (m *testMember) apply(kind wire.Kind, request proto.Message) []mvcc.Event {
 	m.must(err)
 	m.must(outcome.Results[0].Err)
 	if !m.muted {
-		m.hub.Publish(outcome.View, outcome.Events)
+		m.publish(outcome.View, outcome.Events)
 	}
 	return outcome.Events
+}
+
+func (m *testMember) publish(view *state.View, events []mvcc.Event) {
+	m.hub.Prepare(view, events)
+	m.view.Store(view)
+	m.hub.Wake()
 }
 
 // write makes one revision of changes: "k=v" puts, and "k" deletes.

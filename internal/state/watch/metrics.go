@@ -39,8 +39,8 @@ func newMetrics(r prometheus.Registerer, h *Hub) metrics {
 type census struct{ streams, slow, lag int64 }
 
 func (h *Hub) census() census {
-	h.mu.Lock()
-	defer h.mu.Unlock()
+	h.lock()
+	defer h.unlock()
 	history := h.history.Load()
 	c := census{streams: int64(len(h.streams))}
 	for s := range h.streams {

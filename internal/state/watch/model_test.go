@@ -84,7 +84,7 @@ func (m *model) actions() map[string]func(*rapid.T) {
 			m.muted = true
 			write(t)
 			m.muted = false
-			m.hub.Reset(m.machine.View())
+			m.publish(m.machine.View(), nil)
 		},
 		"compact": func(*rapid.T) {
 			if target := revision() - 4; target > max(m.machine.View().KV.Compacted(), 0) {

@@ -9,6 +9,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/tenure-db/tenure/internal/state/mvcc"
+	"github.com/tenure-db/tenure/internal/wake"
 )
 
 // AllWatchers is the ID of a progress response that speaks for a whole stream.
@@ -61,7 +62,7 @@ type Response struct {
 // stands at exactly that revision, and only then is progress reported.
 type Stream struct {
 	hub   *Hub
-	ready chan struct{}
+	ready wake.Signal
 
 	// These belong to the hub's lock. oldestOwed and owing serve the metrics.
 	woken      []*watcher
@@ -84,9 +85,9 @@ type Stream struct {
 
 // NewStream returns a stream with no watchers. It must be closed.
 func (h *Hub) NewStream() *Stream {
-	s := &Stream{hub: h, ready: make(chan struct{}, 1), watchers: map[int64]*watcher{}}
-	h.mu.Lock()
-	defer h.mu.Unlock()
+	s := &Stream{hub: h, ready: wake.NewSignal(), watchers: map[int64]*watcher{}}
+	h.lock()
+	defer h.unlock()
 	h.streams[s] = struct{}{}
 	return s
 }
@@ -96,8 +97,8 @@ func (s *Stream) Close() {
 	for id := range s.watchers {
 		s.Cancel(id)
 	}
-	s.hub.mu.Lock()
-	defer s.hub.mu.Unlock()
+	s.hub.lock()
+	defer s.hub.unlock()
 	delete(s.hub.streams, s)
 }
 
@@ -105,14 +106,7 @@ func (s *Stream) Close() {
 func (s *Stream) Ready() <-chan struct{} { return s.ready }
 
 // Yield leaves a token in Ready, for a caller that stops before Next runs dry.
-func (s *Stream) Yield() { s.signal() }
-
-func (s *Stream) signal() {
-	select {
-	case s.ready <- struct{}{}:
-	default:
-	}
-}
+func (s *Stream) Yield() { s.ready.Raise() }
 
 // Add starts a watcher, and returns its ID and the current revision.
 func (s *Stream) Add(r Request) (id, revision int64, err error) {
@@ -138,9 +132,9 @@ func (s *Stream) Add(r Request) (id, revision int64, err error) {
 	}
 	s.progress = slices.DeleteFunc(s.progress, func(id int64) bool { return id == AllWatchers || id == w.id })
 
-	s.hub.mu.Lock()
-	defer s.hub.mu.Unlock()
-	kv := s.hub.View().KV
+	s.hub.lock()
+	defer s.hub.unlock()
+	kv := s.hub.history.Load().view.KV
 	w.next = cmp.Or(r.Start, kv.Revision()+1)
 	w.tooOld = w.next < kv.Compacted()
 	s.hub.index.add(w, keys)
@@ -158,8 +152,8 @@ func (s *Stream) Cancel(id int64) bool {
 	delete(s.watchers, id)
 	w.ended = true
 	s.hub.metrics.watchers.Dec()
-	s.hub.mu.Lock()
-	defer s.hub.mu.Unlock()
+	s.hub.lock()
+	defer s.hub.unlock()
 	s.hub.index.remove(w)
 	return true
 }
@@ -169,14 +163,14 @@ func (s *Stream) Cancel(id int64) bool {
 // stream has no watchers, or one that would resume too early from it.
 func (s *Stream) RequestProgress() {
 	s.progressWanted, s.settled = true, false
-	s.signal()
+	s.ready.Raise()
 }
 
 // Tick asks for progress for each watcher that wants it and has had no events
 // since the last Tick.
 func (s *Stream) Tick() {
 	s.tickWanted, s.settled = true, false
-	s.signal()
+	s.ready.Raise()
 }
 
 // Next returns a response if one is due. Its events stop at the first revision
@@ -208,7 +202,7 @@ func (s *Stream) Next(maxBytes int) (Response, bool, error) {
 		s.beginRound()
 	}
 	if len(s.round) > 0 {
-		s.signal()
+		s.ready.Raise()
 	} else if cap(s.events) > keptEvents {
 		s.events = nil
 	}
@@ -219,9 +213,9 @@ func (s *Stream) beginRound() {
 	s.round = slices.DeleteFunc(s.round, func(w *watcher) bool { return !w.behind || w.ended })
 	s.turn, s.settled = 0, true
 
-	s.hub.mu.Lock()
-	defer s.hub.mu.Unlock()
-	s.revision = s.hub.View().KV.Revision()
+	s.hub.lock()
+	defer s.hub.unlock()
+	s.revision = s.hub.history.Load().view.KV.Revision()
 	for _, w := range s.woken {
 		w.until = w.wokenTo
 		if !w.behind && !w.ended && w.next <= w.until {

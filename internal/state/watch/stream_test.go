@@ -136,7 +136,7 @@ func TestWatchersGetTheEventsThatASnapshotSkipped(t *testing.T) {
 	m.write("a=1")
 	m.write("b=1")
 	m.muted = false
-	m.hub.Reset(m.machine.View())
+	m.publish(m.machine.View(), nil)
 	m.write("a=2")
 	m.expect(s, "0: a=1@2", "0: a=2@4")
 }

@@ -43,7 +43,7 @@ func (w *watcher) wake(first, last int64) {
 		s.oldestOwed = first
 	}
 	if s.woken = append(s.woken, w); len(s.woken) == 1 {
-		s.signal()
+		s.ready.Raise()
 	}
 }
 

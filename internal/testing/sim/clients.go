@@ -81,7 +81,7 @@ func (w *world) impatiently(p *process, done answered) func(state.Result) {
 		}
 	}
 	w.after(w.between(w.heartbeat, 3*time.Second), func() { finish(state.Result{Err: errGaveUp}, nil) })
-	return func(r state.Result) { finish(r, p.hub.View()) }
+	return func(r state.Result) { finish(r, p.view) }
 }
 
 func (w *world) useRegisters(seen map[string]int64) {

@@ -178,7 +178,7 @@ func (w *world) changeMembers(p *process) {
 // refuseRemoved stops for good the members that this one knows to be removed, as
 // its handshake would.
 func (p *process) refuseRemoved() {
-	w, cluster := p.world, p.hub.View().Cluster
+	w, cluster := p.world, p.view.Cluster
 	if cluster.IsRemoved(p.host.id) {
 		return
 	}
@@ -191,7 +191,7 @@ func (p *process) refuseRemoved() {
 }
 
 func (w *world) compact(p *process) {
-	revision := p.hub.View().KV.Revision() - w.rand.Int64N(5)
+	revision := p.view.KV.Revision() - w.rand.Int64N(5)
 	p.call(w.command(wire.Compact, &pb.CompactionRequest{Revision: revision}), func(r state.Result) {
 		if r.Err == nil {
 			w.note("compaction", revision)

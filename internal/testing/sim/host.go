@@ -92,7 +92,8 @@ func (w *world) start(h *host) {
 	if p.applier, err = replica.Recover(log, h.state, state.Options{CacheBytes: w.cacheBytes}, origin); !w.check(err) {
 		return
 	}
-	p.hub = watch.NewHub(p.applier.View(), watch.Options{RingBytes: w.ringBytes})
+	p.view = p.applier.View()
+	p.hub = watch.NewHub(func() *state.View { return p.view }, watch.Options{RingBytes: w.ringBytes})
 	p.replica, err = replica.New(replica.Config{
 		ID: h.id, Origin: origin, Logger: slog.New(slog.DiscardHandler),
 		Heartbeat: w.heartbeat, ElectionTimeout: w.electionTimeout(), RequestTimeout: 4 * time.Second,

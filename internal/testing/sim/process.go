@@ -7,6 +7,7 @@ import (
 
 	"github.com/tenure-db/tenure/internal/node/replica"
 	"github.com/tenure-db/tenure/internal/state"
+	"github.com/tenure-db/tenure/internal/state/mvcc"
 	"github.com/tenure-db/tenure/internal/state/watch"
 	"github.com/tenure-db/tenure/internal/storage/raftlog"
 	"github.com/tenure-db/tenure/internal/storage/store"
@@ -23,6 +24,7 @@ type process struct {
 	epoch   time.Duration // No two processes share a clock.
 	log     *raftlog.Log
 	applier *replica.Applier
+	view    *state.View
 	hub     *watch.Hub
 	replica *replica.Replica
 
@@ -153,7 +155,7 @@ func (p *process) install(index uint64) error {
 		return errCrashed
 	}
 	p.world.note("snapshot installed", p.host.id, index)
-	p.hub.Reset(applied.View)
+	p.publish(applied.View, nil)
 	p.announce(applied)
 	return nil
 }
@@ -167,7 +169,7 @@ func (p *process) apply() {
 		return
 	}
 	p.world.oracle.follow(p.log, applied.View.Index)
-	p.hub.Publish(applied.View, applied.Events)
+	p.publish(applied.View, applied.Events)
 	p.announce(applied)
 	if p.world.chance(0.5) {
 		p.sweep()
@@ -182,8 +184,8 @@ func (p *process) announce(applied replica.ApplyResult) {
 
 func (p *process) sweep() (more bool) {
 	more, err := p.applier.Sweep()
-	if view := p.applier.View(); view != p.hub.View() {
-		p.hub.Publish(view, nil)
+	if view := p.applier.View(); view != p.view {
+		p.publish(view, nil)
 	}
 	return p.world.check(err) && more
 }
@@ -216,7 +218,7 @@ func (p *process) call(c wire.Command, done func(state.Result)) {
 
 // read waits until the member's view is linearizable, as package node does.
 func (p *process) read(done func(state.Result)) {
-	if !p.paused() && p.replica.Status().Alone && len(p.hub.View().Cluster.Members) == 1 {
+	if !p.paused() && p.replica.Status().Alone && len(p.view.Cluster.Members) == 1 {
 		done(state.Result{})
 		return
 	}
@@ -232,4 +234,10 @@ func (p *process) answer(waiting *pending, result state.Result) {
 	}
 	p.calls = slices.Delete(p.calls, i, i+1)
 	waiting.done(result)
+}
+
+func (p *process) publish(view *state.View, events []mvcc.Event) {
+	p.hub.Prepare(view, events)
+	p.view = view
+	p.hub.Wake()
 }

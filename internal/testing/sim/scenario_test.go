@@ -201,7 +201,7 @@ func TestDeposedLeaderAnswersNoReadFromItsOldView(t *testing.T) {
 		}
 		w.timeCall(follower, w.write())
 		w.timeRead(deposed)
-		if deposed.hub.View().KV.Len() != 1 {
+		if deposed.view.KV.Len() != 1 {
 			t.Error("the read missed an acknowledged write")
 		}
 	})
