@@ -68,6 +68,10 @@ func (s kvService) put(ctx context.Context, r *pb.PutRequest, encoded []byte) (a
 	if err := validatePut(r); err != nil {
 		return nil, err
 	}
+	ctx, err := s.WithRequestedTTL(ctx)
+	if err != nil {
+		return nil, err
+	}
 	result, err := s.ProposeEncoded(ctx, wire.Put, r, encoded)
 	if err != nil {
 		return nil, err
@@ -90,6 +94,10 @@ func (s kvService) deleteRange(ctx context.Context, r *pb.DeleteRangeRequest, _ 
 
 func (s kvService) txn(ctx context.Context, r *pb.TxnRequest, encoded []byte) (any, error) {
 	if err := validateTxn(r, s.opts.MaxTxnOps); err != nil {
+		return nil, err
+	}
+	ctx, err := s.WithRequestedTTL(ctx)
+	if err != nil {
 		return nil, err
 	}
 	if !mvcc.ReadOnly(r) {

@@ -33,6 +33,10 @@ type leaseService struct {
 }
 
 func (s leaseService) LeaseGrant(ctx context.Context, r *pb.LeaseGrantRequest) (*pb.LeaseGrantResponse, error) {
+	ctx, err := s.WithRequestedTTL(ctx)
+	if err != nil {
+		return nil, err
+	}
 	return s.Grant(ctx, r.ID, r.TTL)
 }
 

@@ -3,7 +3,6 @@ package node
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -15,7 +14,6 @@ import (
 
 	"github.com/tenure-db/tenure/internal/node/replica"
 	"github.com/tenure-db/tenure/internal/state/member"
-	"github.com/tenure-db/tenure/internal/version"
 	"github.com/tenure-db/tenure/internal/wire"
 )
 
@@ -45,7 +43,7 @@ func (n *Node) followFormat(format uint32) error {
 // greeting is a member.Greetings that includes this member.
 func (n *Node) greeting(id uint64) (wire.Hello, bool) {
 	if id == n.id.MemberID {
-		return wire.Hello{Format: wire.NewestFormat, Release: version.Tenure, HoldFormat: n.cfg.HoldFormat}, true
+		return wire.Hello{Format: wire.NewestFormat, HoldFormat: n.cfg.HoldFormat}, true
 	}
 	return n.transport.Greeting(id)
 }
@@ -123,7 +121,9 @@ func (n *Node) exportFormat() {
 		Name: "tenure_cluster_format", Help: "The format that the cluster is at.",
 	}, func() float64 { return float64(n.View().Cluster.Format) })
 	f.NewGauge(prometheus.GaugeOpts{
-		Name: "tenure_member_format", Help: "The newest format that this member can take, with its release and whether it holds the cluster's.",
-		ConstLabels: prometheus.Labels{"release": version.Tenure, "hold": strconv.FormatBool(n.cfg.HoldFormat)},
+		Name: "tenure_member_format", Help: "The newest format that this member can take.",
 	}).Set(float64(wire.NewestFormat))
+	f.NewGauge(prometheus.GaugeOpts{
+		Name: "tenure_member_holds_format", Help: "1 if this member runs with --hold-format.",
+	}).Set(float64(one(n.cfg.HoldFormat)))
 }

@@ -112,6 +112,9 @@ func (m *Machine) grant(c call, r *pb.LeaseGrantRequest) (proto.Message, error) 
 	}
 	ttlMicros := cmp.Or(c.TTL.Micros, lease.Micros(r.TTL))
 	l, err := m.leases.Grant(m.batch, r.ID, ttlMicros, m.at.clockMicros)
+	if c.TTL.Micros != 0 {
+		m.granted = l.ID
+	}
 	return &pb.LeaseGrantResponse{Header: m.header(), ID: l.ID, TTL: l.TTL()}, err
 }
 

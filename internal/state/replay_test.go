@@ -10,6 +10,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
@@ -26,6 +27,7 @@ import (
 const firstIndex = 2
 
 // randomLog returns entries with every kind of command, some of them garbled.
+// The format is raised a third of the way through.
 func randomLog(random *rand.Rand, length int) []wire.Entry {
 	log := make([]wire.Entry, length)
 	for i := range log {
@@ -37,10 +39,17 @@ func randomLog(random *rand.Rand, length int) []wire.Entry {
 		case 1:
 			e.QuotaBytes = random.Int64N(20_000)
 		}
+		if i == length/3 {
+			e.Commands = append(e.Commands, wire.Raise(wire.Format2))
+		}
 		for range random.IntN(6) {
 			c := randomCommand(random, int64(i))
 			if random.IntN(5) == 0 {
 				garble(random, &c)
+			}
+			timed := lasting(time.Duration(1+random.IntN(2000))*time.Millisecond, random.Int64N(4), c)
+			if i >= length/3 && timed.Format() == wire.Format2 && random.IntN(3) == 0 {
+				c = timed
 			}
 			e.Commands = append(e.Commands, c)
 		}

@@ -60,7 +60,7 @@ type Result struct {
 	Revision int64
 	// TTLs answers LeaseRenew, one for each ID. Zero means that the lease is gone.
 	TTLs []int64
-	// Lease is the ID of the lease that a Put or Txn with a TTL granted, or zero.
+	// Lease is the ID of the lease that the command got for its TTL, or zero.
 	Lease int64
 	// Err is a refusal. The command changed no key and no lease.
 	Err error

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/authpb"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/protobuf/proto"
@@ -207,18 +208,26 @@ func TestCorruptAlarmRefusesEveryWriteButRenewal(t *testing.T) {
 	r.expect(nil, renew(1), r.alarm(pb.AlarmRequest_DEACTIVATE, pb.AlarmType_CORRUPT), put("k", "", 0))
 }
 
-func TestPermissionsAreCheckedAtApplyButNeverForExpiry(t *testing.T) {
-	r := newRig(t, store.NewMemory(), 0)
+// enableAuth adds root, and a guest who may write only the key "own".
+func (r *rig) enableAuth() {
 	for _, request := range []proto.Message{
 		&pb.AuthUserAddRequest{Name: "root", HashedPassword: "eA=="},
 		&pb.AuthUserAddRequest{Name: "guest", HashedPassword: "eA=="},
 		&pb.AuthUserGrantRoleRequest{User: "root", Role: "root"},
+		&pb.AuthRoleAddRequest{Name: "owner"},
+		&pb.AuthRoleGrantPermissionRequest{Name: "owner", Perm: &authpb.Permission{PermType: authpb.Permission_WRITE, Key: []byte("own")}},
+		&pb.AuthUserGrantRoleRequest{User: "guest", Role: "owner"},
 		&pb.AuthEnableRequest{},
 	} {
 		c, err := auth.Command(wire.Caller{}, request)
-		must(t, err)
+		must(r.t, err)
 		r.expect(nil, c)
 	}
+}
+
+func TestPermissionsAreCheckedAtApplyButNeverForExpiry(t *testing.T) {
+	r := newRig(t, store.NewMemory(), 0)
+	r.enableAuth()
 	r.expect(nil, as("guest", grant(1, 5)), as("root", put("k", "", 1)))
 	r = openRig(t, r.store, 0)
 	r.expect(rpctypes.ErrGRPCUserEmpty, grant(2, 5))

@@ -6,6 +6,7 @@ import (
 	"context"
 	"math"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -24,11 +25,14 @@ const secondLookTimeout = time.Second
 type Backend struct {
 	node            *node.Node
 	maxRequestBytes int
+	lastLeaseID     atomic.Int64
 }
 
 // New returns the backend of n, which refuses writes over maxRequestBytes.
 func New(n *node.Node, maxRequestBytes int) *Backend {
-	return &Backend{node: n, maxRequestBytes: maxRequestBytes}
+	b := &Backend{node: n, maxRequestBytes: maxRequestBytes}
+	b.lastLeaseID.Store(firstLeaseID())
+	return b
 }
 
 // Header returns a response header that names the given revision.
@@ -43,7 +47,12 @@ func (b *Backend) Do(ctx context.Context, cmd wire.Command) (state.Result, error
 		return state.Result{}, rpctypes.ErrGRPCRequestTooLarge
 	}
 	cmd.Caller = Caller(ctx)
-	return b.node.Do(ctx, cmd)
+	cmd.TTL = requestedTTL(ctx)
+	result, err := b.node.Do(ctx, cmd)
+	if result.Lease != 0 {
+		announceLease(ctx, result.Lease)
+	}
+	return result, err
 }
 
 // Propose is Do for a request that has yet to be encoded.
@@ -86,7 +95,8 @@ func (b *Backend) Delete(ctx context.Context, r *pb.DeleteRangeRequest) (*pb.Del
 	return response, nil
 }
 
-// Grant grants a lease, choosing its ID if that is zero.
+// Grant grants a lease, choosing its ID if that is zero. A TTL in ctx stands in
+// for the seconds and their minimum.
 func (b *Backend) Grant(ctx context.Context, id, ttl int64) (*pb.LeaseGrantResponse, error) {
 	if id == 0 {
 		id = 1 + rand.Int64N(math.MaxInt64)

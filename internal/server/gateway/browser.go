@@ -37,7 +37,7 @@ func Guard(next http.Handler, origins, hosts Allowlist) http.Handler {
 		if origins.Allows(origin) {
 			w.Header().Set("Access-Control-Allow-Origin", origin)
 			w.Header().Set("Access-Control-Allow-Methods", "POST, GET, OPTIONS, PUT, DELETE")
-			w.Header().Set("Access-Control-Allow-Headers", "accept, content-type, authorization")
+			w.Header().Set("Access-Control-Allow-Headers", "accept, content-type, authorization, tenure-ttl")
 		}
 		if r.Method != http.MethodOptions {
 			next.ServeHTTP(w, r)

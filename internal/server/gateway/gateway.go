@@ -110,8 +110,14 @@ func (g *Gateway) serveUnary(w http.ResponseWriter, r *http.Request, rt route) e
 		return g.serveRange(callContext(r), w, request)
 	}
 	response := rt.response.New().Interface()
-	if err := g.conn.Invoke(callContext(r), rt.method, request, response, anySize); err != nil {
+	var header metadata.MD
+	if err := g.conn.Invoke(callContext(r), rt.method, request, response, anySize, grpc.Header(&header)); err != nil {
 		return err
+	}
+	for _, id := range header.Get("tenure-lease") {
+		w.Header().Set("Tenure-Lease", id)
+		w.Header().Set("Grpc-Metadata-Tenure-Lease", id)
+		w.Header().Set("Access-Control-Expose-Headers", "tenure-lease")
 	}
 	return writeMessage(w, response)
 }
@@ -136,7 +142,7 @@ func callContext(r *http.Request) context.Context {
 	for name, values := range r.Header {
 		name = strings.ToLower(name)
 		key, explicit := strings.CutPrefix(name, "grpc-metadata-")
-		if explicit || name == "authorization" || name == "traceparent" || name == "tracestate" {
+		if explicit || name == "authorization" || name == "traceparent" || name == "tracestate" || name == "tenure-ttl" {
 			md.Append(key, values...)
 		}
 	}

@@ -43,16 +43,27 @@ type Lease struct {
 
 // TTL returns the lease's TTL in the whole seconds of etcd's API and files. It
 // rounds up, since there zero means that the lease is gone.
-func (l Lease) TTL() int64 { return (l.TTLMicros + microsPerSecond - 1) / microsPerSecond }
+func (l Lease) TTL() int64 { return secondsAtLeast(l.TTLMicros) }
 
 // Micros converts a TTL in seconds, raising it to at least one. A TTL above
 // MaxTTL stays above it, without overflowing.
 func Micros(ttl int64) int64 { return min(max(ttl, 1), MaxTTL+1) * microsPerSecond }
 
 // Remaining returns the whole seconds left. A lease that is due but not yet
-// removed has zero.
+// removed has zero. As in etcd it rounds down, unless the TTL is not whole seconds
+// either: a lease of 300 ms would look spent all its life.
 func (l Lease) Remaining(clockMicros int64) int64 {
-	return max(l.DeadlineMicros-clockMicros, 0) / microsPerSecond
+	micros := max(l.DeadlineMicros-clockMicros, 0)
+	if !l.wholeSeconds() {
+		return secondsAtLeast(micros)
+	}
+	return micros / microsPerSecond
+}
+
+func (l Lease) wholeSeconds() bool { return l.TTLMicros%microsPerSecond == 0 }
+
+func secondsAtLeast(micros int64) int64 {
+	return (micros + microsPerSecond - 1) / microsPerSecond
 }
 
 type byID Lease

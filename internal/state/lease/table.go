@@ -149,7 +149,7 @@ func (t *Table) fill(b store.Batch, l Lease, clockMicros int64) Lease {
 	value := t.row[rowKeyBytes:rowKeyBytes]
 	value = binary.BigEndian.AppendUint64(value, uint64(l.TTL()))
 	value = binary.BigEndian.AppendUint64(value, uint64(l.DeadlineMicros))
-	if l.TTLMicros%microsPerSecond != 0 {
+	if !l.wholeSeconds() {
 		value = binary.BigEndian.AppendUint64(value, uint64(l.TTLMicros))
 	}
 	b.Set(t.rowKey(l.ID), value)

@@ -116,3 +116,10 @@ func BenchmarkHeapPerLease(b *testing.B) {
 		runtime.KeepAlive(&table)
 	}
 }
+
+func TestLeaseOfPartOfASecondShowsTimeLeftUntilItIsDue(t *testing.T) {
+	l := Lease{TTLMicros: 300_000, DeadlineMicros: 300_000}
+	if fresh, nearlyDue, due := l.Remaining(0), l.Remaining(299_999), l.Remaining(300_000); fresh != 1 || nearlyDue != 1 || due != 0 {
+		t.Errorf("it shows %d, %d and %d seconds", fresh, nearlyDue, due)
+	}
+}

@@ -59,7 +59,8 @@ func findOverdue(ctx context.Context, conn *probe.Member, members []*member) ans
 				if err != nil {
 					return nil, err
 				}
-				if resp.TTL <= 0 {
+				// A lease of one second shows 0 however often it is renewed.
+				if resp.TTL < 0 || (resp.TTL == 0 && resp.GrantedTTL > 1) {
 					spent = append(spent, id)
 				}
 			}
