@@ -37,14 +37,15 @@ func (m *Machine) Apply(index, term uint64, e *wire.Entry, origin uint64) error 
 		m.batch = m.store.NewBatch()
 	}
 	m.entryStart = m.keys.PendingBytes()
-	m.at.index, m.at.term = index, term
+	m.progress.index = index
+	m.progress.term = term
 	if e == nil {
 		return nil
 	}
 	if err := m.adoptFormat(e); err != nil {
 		return err
 	}
-	m.at.clockMicros = lease.Advance(m.at.clockMicros, e.ElapsedMicros)
+	m.progress.clockMicros = lease.Advance(m.progress.clockMicros, e.ElapsedMicros)
 	for i := range e.Commands {
 		if c := &e.Commands[i]; c.Kind == wire.LeaseRenew {
 			m.renew(c, c.Origin == origin)
@@ -94,7 +95,8 @@ func (m *Machine) adoptFormat(e *wire.Entry) error {
 func (m *Machine) roomBytes() int64 { return maxEntryBytes - 2*(m.keys.PendingBytes()-m.entryStart) }
 
 func (m *Machine) answer(c *wire.Command, r Result) {
-	r.Seq, r.Revision = c.Seq, m.keys.Revision()
+	r.Seq = c.Seq
+	r.Revision = m.keys.Revision()
 	m.outcome.Results = append(m.outcome.Results, r)
 }
 
@@ -104,12 +106,13 @@ func (m *Machine) renew(c *wire.Command, answer bool) {
 	var result Result
 	ids := c.Body
 	if len(ids)%8 != 0 {
-		ids, result.Err = nil, errMalformed
+		ids = nil
+		result.Err = errMalformed
 	} else if answer {
 		result.TTLs = make([]int64, 0, len(ids)/8)
 	}
 	for ; len(ids) > 0; ids = ids[8:] {
-		ttl := m.leases.Renew(m.batch, int64(binary.BigEndian.Uint64(ids)), m.at.clockMicros)
+		ttl := m.leases.Renew(m.batch, int64(binary.BigEndian.Uint64(ids)), m.progress.clockMicros)
 		if answer {
 			result.TTLs = append(result.TTLs, ttl)
 		}
@@ -123,7 +126,7 @@ func (m *Machine) renew(c *wire.Command, answer bool) {
 // budget leaves over is still due at the next entry.
 func (m *Machine) expire(budget int) {
 	for range budget {
-		id, lateMicros, ok := m.leases.Due(m.at.clockMicros)
+		id, lateMicros, ok := m.leases.Due(m.progress.clockMicros)
 		if !ok || m.roomBytes() <= 0 {
 			return
 		}

@@ -41,9 +41,10 @@ func (m *Machine) run(c call) (response proto.Message, err error) {
 		m.auth, response, err = m.auth.Apply(m.batch, c.Command)
 		return response, err
 	case wire.Alarm, wire.MemberPublish, wire.MemberUpdate, wire.MemberAdd, wire.MemberPromote, wire.MemberRemove:
-		if err = m.auth.CheckAdmin(c.Caller); err == nil {
-			m.cluster, response, err = m.cluster.Apply(m.batch, c.Command)
+		if err := m.auth.CheckAdmin(c.Caller); err != nil {
+			return nil, err
 		}
+		m.cluster, response, err = m.cluster.Apply(m.batch, c.Command)
 		return response, err
 	default:
 		return nil, errMalformed
@@ -111,7 +112,7 @@ func (m *Machine) grant(c call, r *pb.LeaseGrantRequest) (proto.Message, error) 
 		return nil, err
 	}
 	ttlMicros := cmp.Or(c.TTL.Micros, lease.Micros(r.TTL))
-	l, err := m.leases.Grant(m.batch, r.ID, ttlMicros, m.at.clockMicros)
+	l, err := m.leases.Grant(m.batch, r.ID, ttlMicros, m.progress.clockMicros)
 	if c.TTL.Micros != 0 {
 		m.granted = l.ID
 	}

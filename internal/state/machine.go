@@ -23,11 +23,11 @@ type Machine struct {
 	store store.Store
 	view  *View
 
-	at      mark
-	keys    *mvcc.Writer
-	leases  *lease.Table
-	auth    *auth.State
-	cluster *member.Cluster
+	progress progress
+	keys     *mvcc.Writer
+	leases   *lease.Table
+	auth     *auth.State
+	cluster  *member.Cluster
 
 	// checkLease and leaseKeys are methods, bound once.
 	checkLease func(id int64) error
@@ -50,25 +50,31 @@ type Machine struct {
 func Open(s store.Store, o Options) (*Machine, error) {
 	m := &Machine{store: s}
 	var err error
-	if m.at, err = loadMark(s.Get); err != nil {
+	m.progress, err = loadProgress(s.Get)
+	if err != nil {
 		return nil, err
 	}
-	if m.cluster, err = member.Load(s); err != nil {
+	m.cluster, err = member.Load(s)
+	if err != nil {
 		return nil, fmt.Errorf("loading the members: %w", err)
 	}
-	if m.auth, err = auth.Load(s); err != nil {
+	m.auth, err = auth.Load(s)
+	if err != nil {
 		return nil, fmt.Errorf("loading users and roles: %w", err)
 	}
-	if m.leases, err = lease.Load(s); err != nil {
+	m.leases, err = lease.Load(s)
+	if err != nil {
 		return nil, fmt.Errorf("loading the leases: %w", err)
 	}
-	if m.keys, err = mvcc.Open(s, o.CacheBytes); err != nil {
+	m.keys, err = mvcc.Open(s, o.CacheBytes)
+	if err != nil {
 		return nil, fmt.Errorf("loading the keys: %w", err)
 	}
 	for key, id := range m.keys.View().Leased() {
 		m.leases.Move(key, 0, id)
 	}
-	m.checkLease, m.leaseKeys = m.checkAttach, m.leases.Keys
+	m.checkLease = m.checkAttach
+	m.leaseKeys = m.leases.Keys
 	m.publish()
 	return m, nil
 }
@@ -86,7 +92,8 @@ func (m *Machine) Commit() (Outcome, error) {
 		return Outcome{}, err
 	}
 	outcome := m.outcome
-	outcome.View, m.outcome = m.publish(), Outcome{}
+	outcome.View = m.publish()
+	m.outcome = Outcome{}
 	return outcome, nil
 }
 
@@ -95,11 +102,12 @@ func (m *Machine) storeBatch() error {
 		return err
 	}
 	m.keys.Save(m.batch)
-	m.at.save(m.batch)
+	m.progress.save(m.batch)
 	if err := m.batch.Commit(); err != nil {
-		return fmt.Errorf("storing entry %d: %w", m.at.index, err)
+		return fmt.Errorf("storing entry %d: %w", m.progress.index, err)
 	}
-	m.batch, m.followed = nil, 0
+	m.batch = nil
+	m.followed = 0
 	if events := m.keys.Publish(); m.outcome.Events == nil {
 		m.outcome.Events = events
 	} else {
@@ -130,7 +138,7 @@ func (m *Machine) Sweep() (more bool, err error) {
 
 func (m *Machine) publish() *View {
 	m.view = &View{
-		Index: m.at.index, Term: m.at.term, ClockMicros: m.at.clockMicros,
+		Index: m.progress.index, Term: m.progress.term, ClockMicros: m.progress.clockMicros,
 		KV: m.keys.View(), Leases: m.leases.View(), Auth: m.auth, Cluster: m.cluster,
 	}
 	return m.view

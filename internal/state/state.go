@@ -66,46 +66,51 @@ type Result struct {
 	Err error
 }
 
-// A mark says how far the state has got.
-type mark struct {
+// progress says how far the state has got.
+type progress struct {
 	index, term uint64
 	clockMicros int64
 }
 
-var markKey = []byte{store.MetaRows, 'a', 't'}
+var progressKey = []byte{store.MetaRows, 'a', 't'}
 
-const markBytes = 3 * 8
+const progressBytes = 3 * 8
 
-func (m mark) save(b store.Batch) {
-	value := binary.BigEndian.AppendUint64(make([]byte, 0, markBytes), m.index)
-	value = binary.BigEndian.AppendUint64(value, m.term)
-	b.Set(markKey, binary.BigEndian.AppendUint64(value, uint64(m.clockMicros)))
+func (p progress) save(b store.Batch) {
+	value := binary.BigEndian.AppendUint64(make([]byte, 0, progressBytes), p.index)
+	value = binary.BigEndian.AppendUint64(value, p.term)
+	value = binary.BigEndian.AppendUint64(value, uint64(p.clockMicros))
+	b.Set(progressKey, value)
 }
 
-func loadMark(get func(key []byte) ([]byte, error)) (mark, error) {
-	value, err := get(markKey)
+func loadProgress(get func(key []byte) ([]byte, error)) (progress, error) {
+	value, err := get(progressKey)
 	switch {
 	case err != nil:
-		return mark{}, fmt.Errorf("reading the applied index: %w", err)
+		return progress{}, fmt.Errorf("reading the applied index: %w", err)
 	case value == nil:
-		return mark{}, nil
-	case len(value) != markBytes:
-		return mark{}, errors.New("the row with the applied index is damaged")
+		return progress{}, nil
+	case len(value) != progressBytes:
+		return progress{}, errors.New("the row with the applied index is damaged")
 	}
-	return mark{binary.BigEndian.Uint64(value), binary.BigEndian.Uint64(value[8:]), int64(binary.BigEndian.Uint64(value[16:]))}, nil
+	return progress{
+		index:       binary.BigEndian.Uint64(value),
+		term:        binary.BigEndian.Uint64(value[8:]),
+		clockMicros: int64(binary.BigEndian.Uint64(value[16:])),
+	}, nil
 }
 
 // Position returns the last entry applied to a store, or zeros for an empty one.
 func Position(r store.Reader) (index, term uint64, err error) {
-	m, err := loadMark(r.Get)
-	return m.index, m.term, err
+	p, err := loadProgress(r.Get)
+	return p.index, p.term, err
 }
 
 // DurableIndex returns the last entry whose effects would survive a crash. The
 // log must keep all that follow it.
 func DurableIndex(s store.Store) (uint64, error) {
-	m, err := loadMark(s.GetDurable)
-	return m.index, err
+	p, err := loadProgress(s.GetDurable)
+	return p.index, err
 }
 
 // Bootstrap durably makes an empty or freshly imported store the state of a new
@@ -113,7 +118,7 @@ func DurableIndex(s store.Store) (uint64, error) {
 func Bootstrap(s store.Store, c *member.Cluster) error {
 	b := s.NewBatch()
 	c.Save(b)
-	mark{index: 1, term: 1}.save(b)
+	progress{index: 1, term: 1}.save(b)
 	if err := b.Commit(); err != nil {
 		return err
 	}

@@ -60,11 +60,13 @@ func (im *Importer) Finish(revision, compacted int64) error {
 }
 
 func (im *Importer) grow(bytes int) error {
-	if im.batchBytes += bytes; im.batchBytes < importBatchBytes {
+	im.batchBytes += bytes
+	if im.batchBytes < importBatchBytes {
 		return nil
 	}
 	full := im.batch
-	im.batch, im.batchBytes = im.store.NewBatch(), 0
+	im.batch = im.store.NewBatch()
+	im.batchBytes = 0
 	return full.Commit()
 }
 
@@ -79,7 +81,7 @@ type Contents struct {
 // Export reads a store that does not change meanwhile, such as a snapshot. It
 // loads no keys into memory.
 func Export(r store.Reader) (*Contents, error) {
-	at, err := loadMark(r.Get)
+	at, err := loadProgress(r.Get)
 	if err != nil {
 		return nil, err
 	}

@@ -104,7 +104,8 @@ func (c *Cluster) after(cmd *wire.Command) (*Cluster, proto.Message, error) {
 	switch cmd.Kind {
 	case wire.MemberPublish:
 		m := &next.Members[i]
-		m.Name, m.ClientURLs = ch.Member.Name, ch.Member.ClientURLs
+		m.Name = ch.Member.Name
+		m.ClientURLs = ch.Member.ClientURLs
 		m.DiskID = cmp.Or(m.DiskID, ch.Member.DiskID)
 	case wire.MemberAdd:
 		resp, err = next.add(ch)

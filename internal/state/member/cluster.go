@@ -20,9 +20,6 @@ import (
 	"github.com/tenure-db/tenure/internal/wire"
 )
 
-// Format is the newest replicated format that this release understands.
-const Format = wire.NewestFormat
-
 // Member is one server of the cluster.
 type Member struct {
 	ID uint64 `json:"id"`
@@ -186,14 +183,14 @@ func (c *Cluster) Save(b store.Batch) { b.Set(row, c.Marshal()) }
 // Marshal encodes the cluster. Equal clusters give equal bytes.
 func (c *Cluster) Marshal() []byte { return encode(c) }
 
-// Unmarshal decodes what Marshal wrote, and refuses a format newer than Format.
+// Unmarshal decodes what Marshal wrote, and refuses a format that this release lacks.
 func Unmarshal(data []byte) (*Cluster, error) {
 	c := new(Cluster)
 	if err := json.Unmarshal(data, c); err != nil {
 		return nil, fmt.Errorf("decode membership: %w", err)
 	}
-	if c.Format > Format {
-		return nil, fmt.Errorf("the cluster uses format %d, and this release supports up to %d", c.Format, Format)
+	if c.Format > wire.NewestFormat {
+		return nil, fmt.Errorf("the cluster uses format %d, and this release supports up to %d", c.Format, wire.NewestFormat)
 	}
 	var last uint64
 	for _, m := range c.Members {

@@ -18,7 +18,7 @@ import (
 // shaped builds a cluster with IDs from 1: "v" is a voter, "u" a voter that
 // never started, and "l" a learner.
 func shaped(shape string) *Cluster {
-	c := &Cluster{ID: 9, Format: Format}
+	c := &Cluster{ID: 9, Format: wire.Format1}
 	for i, kind := range shape {
 		m := Member{ID: uint64(i + 1), PeerURLs: urls(i + 1), Learner: kind == 'l'}
 		if kind != 'u' {

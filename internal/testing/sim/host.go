@@ -15,6 +15,7 @@ import (
 	"github.com/tenure-db/tenure/internal/storage/journal"
 	"github.com/tenure-db/tenure/internal/storage/raftlog"
 	"github.com/tenure-db/tenure/internal/storage/store"
+	"github.com/tenure-db/tenure/internal/wire"
 )
 
 // host is a member's machine: what outlasts its process.
@@ -39,7 +40,7 @@ func (w *world) newHost() *host {
 }
 
 func (w *world) found() {
-	cluster := &member.Cluster{ID: 1, Format: member.Format}
+	cluster := &member.Cluster{ID: 1, Format: wire.Format1}
 	for range w.members {
 		cluster.Members = append(cluster.Members, describe(w.newHost().id))
 	}

@@ -62,7 +62,8 @@ func (c *Check) note(v probe.Verdict, format string, args ...any) {
 		return
 	}
 	if v != c.Verdict {
-		c.Verdict, c.Evidence = v, nil
+		c.Verdict = v
+		c.Evidence = nil
 	}
 	if line := fmt.Sprintf(format, args...); !slices.Contains(c.Evidence, line) {
 		c.Evidence = append(c.Evidence, line)

@@ -155,7 +155,8 @@ func (e *evidence) readMemberList(ctx context.Context, o Options) {
 	list := ask(ctx, conn, func(ctx context.Context) (*clientv3.MemberListResponse, error) {
 		return conn.MemberList(ctx, clientv3.WithSerializable())
 	})
-	if e.clusterSize.err = list.err; list.err != nil {
+	if list.err != nil {
+		e.clusterSize.err = list.err
 		return
 	}
 	e.clusterSize.value = len(list.value.Members)
@@ -178,16 +179,17 @@ func (e *evidence) readMemberList(ctx context.Context, o Options) {
 }
 
 func (m *member) look(ctx context.Context) look {
-	var l look
-	var err error
-	if l.status, err = m.conn.Status(ctx); err != nil {
+	status, err := m.conn.Status(ctx)
+	l := look{status: status}
+	if err != nil {
 		// It answered moments ago. Keep that status, marked with the failure.
 		st := m.before.status
 		l.status = &clientv3.StatusResponse{
 			Header: st.Header, Version: st.Version, DbSize: st.DbSize, DbSizeInUse: st.DbSizeInUse,
 			Errors: []string{"stopped answering: " + err.Error()},
 		}
-		l.metrics.err, l.leases.err = err, err
+		l.metrics.err = err
+		l.leases.err = err
 		return l
 	}
 	l.metrics = ask(ctx, m.conn, m.conn.Metrics)

@@ -101,7 +101,8 @@ func leaseHolders(e *evidence, c *Check) []*member {
 }
 
 func judgeOverdue(e *evidence, c *Check) {
-	holders, o := leaseHolders(e, c), e.overdue.value
+	holders := leaseHolders(e, c)
+	o := e.overdue.value
 	if e.overdue.err != nil {
 		c.note(probe.NotMeasured, "TimeToLive failed: %v", e.overdue.err)
 	}
@@ -138,7 +139,8 @@ func judgeLeaseLists(e *evidence, c *Check) {
 			}
 		}
 		slices.Sort(stray)
-		if stray = slices.Compact(stray); len(stray) > 0 {
+		stray = slices.Compact(stray)
+		if len(stray) > 0 {
 			c.note(probe.Finding, "%s lists %d leases missing on %s, twice %v apart: %s",
 				a.name, len(stray), strings.Join(lacking, " or "), window, leaseIDs(stray))
 		}

@@ -98,7 +98,8 @@ func (s *survey) step(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.requests++; s.requests == 1 {
+	s.requests++
+	if s.requests == 1 {
 		s.total = page.Count
 	}
 	last, size := s.tally(page)
@@ -107,8 +108,12 @@ func (s *survey) step(ctx context.Context) error {
 
 	if g := s.within; g != nil && (!more || last == g && (g.Keys >= sampleKeys || g.Bytes >= sampleBytes)) {
 		rest := page.Count - int64(len(page.Kvs))
-		g.Bytes, g.Keys, g.Estimated = g.Bytes+rest*(g.Bytes/g.Keys), g.Keys+rest, rest > 0
-		s.next, s.within, s.limit = end, nil, firstPageKeys
+		g.Bytes += rest * (g.Bytes / g.Keys)
+		g.Keys += rest
+		g.Estimated = rest > 0
+		s.next = end
+		s.within = nil
+		s.limit = firstPageKeys
 		return nil
 	}
 	if !more {
@@ -128,12 +133,15 @@ func (s *survey) step(ctx context.Context) error {
 func (s *survey) tally(page *pb.RangeResponse) (last *Prefix, size int64) {
 	for _, kv := range page.Kvs {
 		name := prefixOf(kv.Key, s.depth)
-		if last = s.groups[name]; last == nil {
+		last = s.groups[name]
+		if last == nil {
 			last = &Prefix{Prefix: name}
 			s.groups[name] = last
 		}
 		n := int64(len(kv.Key) + len(kv.Value))
-		last.Keys, last.Bytes, size = last.Keys+1, last.Bytes+n, size+n
+		last.Keys++
+		last.Bytes += n
+		size += n
 	}
 	return last, size
 }
@@ -143,7 +151,8 @@ func prefixOf(key []byte, depth int) string {
 	end := 0
 	for i := 0; i < len(key) && depth > 0; i++ {
 		if key[i] == '/' {
-			if end = i + 1; i > 0 {
+			end = i + 1
+			if i > 0 {
 				depth--
 			}
 		}

@@ -178,7 +178,8 @@ func judgeMemory(e *evidence, c *Check) {
 	var sizes []float64
 	for _, m := range e.members {
 		if size, ok := m.metric(c, "process_resident_memory_bytes"); ok {
-			resident[m], sizes = size, append(sizes, size)
+			resident[m] = size
+			sizes = append(sizes, size)
 		}
 	}
 	if len(sizes) == 0 {
@@ -223,7 +224,8 @@ func judgeQuota(e *evidence, c *Check) {
 		if m.isTenure() {
 			used = float64(st.DbSizeInUse)
 		}
-		if fullest = max(fullest, used/quota); used >= quotaShare*quota {
+		fullest = max(fullest, used/quota)
+		if used >= quotaShare*quota {
 			c.note(probe.Finding, "%s is at %.0f%% of its %s quota, with %s in use", m.name, 100*used/quota, probe.Bytes(quota), probe.Bytes(float64(st.DbSizeInUse)))
 		}
 	}
@@ -239,7 +241,8 @@ func judgeSnapshots(e *evidence, c *Check) {
 			continue
 		}
 		n, _ := m.after.metrics.value.Where(calls, "grpc_method", "Snapshot")
-		if total += n; n >= snapshotCount && uptime/time.Duration(n) < snapshotInterval {
+		total += n
+		if n >= snapshotCount && uptime/time.Duration(n) < snapshotInterval {
 			c.note(probe.Finding, "%s has served %.0f snapshots in %v, one every %v", m.name, n, uptime, (uptime / time.Duration(n)).Round(100*time.Millisecond))
 		}
 	}
@@ -254,7 +257,8 @@ func judgeFsync(e *evidence, c *Check) {
 			continue
 		}
 		slow, total, _ := m.after.metrics.value.Above(histogram, slowFsync.Seconds())
-		allSlow, all = allSlow+slow, all+total
+		allSlow += slow
+		all += total
 		if slow >= slowFsyncCount && float64(slow) > slowFsyncShare*float64(total) {
 			c.note(probe.Finding, "on %s, %d of %d fsyncs since start took over %v", m.name, slow, total, slowFsync)
 		}
@@ -271,7 +275,8 @@ func judgeLeaderChanges(e *evidence, c *Check) {
 			continue
 		}
 		changes := max(seen-1, 0) // finding the first leader counts as one
-		if most = max(most, changes); changes >= leaderChangesPerHour*max(uptime.Hours(), 1) {
+		most = max(most, changes)
+		if changes >= leaderChangesPerHour*max(uptime.Hours(), 1) {
 			c.note(probe.Finding, "%s has seen the leader change %.0f times in %v", m.name, changes, uptime)
 		}
 	}
