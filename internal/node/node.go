@@ -23,6 +23,7 @@ import (
 	"github.com/tenure-db/tenure/internal/storage/datadir"
 	"github.com/tenure-db/tenure/internal/storage/pebblestore"
 	"github.com/tenure-db/tenure/internal/storage/raftlog"
+	"github.com/tenure-db/tenure/internal/storage/store"
 	"github.com/tenure-db/tenure/internal/wake"
 )
 
@@ -188,6 +189,9 @@ func (n *Node) finishAndClose() error {
 	var err error
 	if cause := n.Err(); cause == nil || errors.Is(cause, ErrRemoved) {
 		err = n.store.Flush() // Spares the next start its replay.
+	}
+	if store.IsDiskFull(err) {
+		err = nil
 	}
 	return errors.Join(err, n.closeDisks())
 }

@@ -35,7 +35,7 @@ func (n *Node) openData(ctx context.Context) (_ *replica.Applier, err error) {
 			return nil, err
 		}
 	}
-	options := pebblestore.Options{FS: dir.FS(), CacheBytes: caches.blocks, Logger: n.logger, OnFatal: n.halt}
+	options := pebblestore.Options{FS: dir.FS(), CacheBytes: caches.blocks, Logger: n.logger, OnFatal: n.halt, GiveUp: n.ctx.Done()}
 	if n.store, err = pebblestore.Open(dir.StatePath(), options); err != nil {
 		return nil, err
 	}

@@ -6,36 +6,52 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
-	"syscall"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
+	"golang.org/x/time/rate"
+
+	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
-// fullDiskPause spaces out retries on a full disk, which Pebble would make
-// without a break. It is short because Pebble holds a lock meanwhile.
-const fullDiskPause = 50 * time.Millisecond
+// retryPause spaces out the retries that Pebble would make without a break.
+const retryPause = 250 * time.Millisecond
 
-// health receives Pebble's logs and failures.
+// health receives Pebble's logs and failures. The first failure is final: from
+// then on the store reads nothing, and its files do not change.
 type health struct {
 	logger  *slog.Logger
 	onFatal func(error)
 
-	// failed closes at the first failure, which is cause. wedged closes if a
-	// goroutine of Pebble's has been halted, perhaps holding its locks.
-	failed, wedged      chan struct{}
-	failOnce, wedgeOnce sync.Once
-	cause               error
+	// working ends when the store fails or begins to close, with the cause.
+	working context.Context
+	stop    context.CancelCauseFunc
+
+	failOnce sync.Once
+	failure  atomic.Pointer[error]
+
+	// giveUp ends the waiting for a full disk. So does a store that is opening,
+	// since it has nothing to lose.
+	giveUp   <-chan struct{}
+	opened   atomic.Bool
+	fullLog  rate.Sometimes
+	pauseDue atomic.Bool
 }
 
 func newHealth(o Options) *health {
-	return &health{logger: o.Logger, onFatal: o.OnFatal, failed: make(chan struct{}), wedged: make(chan struct{})}
+	h := &health{logger: o.Logger, onFatal: o.OnFatal, giveUp: o.GiveUp, fullLog: rate.Sometimes{Interval: time.Minute}}
+	h.working, h.stop = context.WithCancelCause(context.Background())
+	return h
 }
 
 func (h *health) fail(cause error) {
 	h.failOnce.Do(func() {
-		h.cause = cause
-		close(h.failed)
+		h.failure.Store(&cause)
+		h.stop(cause)
+		if errors.Is(context.Cause(h.working), ErrClosed) {
+			return
+		}
 		h.logger.Error("the store failed", "error", cause)
 		if h.onFatal != nil {
 			h.onFatal(cause)
@@ -44,39 +60,38 @@ func (h *health) fail(cause error) {
 }
 
 func (h *health) err() error {
-	select {
-	case <-h.failed:
-		return h.cause
-	default:
-		return nil
+	if cause := h.failure.Load(); cause != nil {
+		return *cause
 	}
+	return nil
 }
 
-// guard runs a call that writes files, and returns the store's failure in
-// preference to the call's own result. It does not wait for the call after a
-// failure, since Pebble would retry for ever.
-func (h *health) guard(call func() error) error {
-	if err := h.err(); err != nil {
-		return err
-	}
-	err := h.callUntil(h.failed, call)
-	if cause := h.err(); cause != nil && err == nil {
+// judge returns the store's failure in preference to a call's own result, which
+// may be only a consequence, or a success that cannot be trusted.
+func (h *health) judge(result error) error {
+	if cause := h.err(); cause != nil {
 		return cause
 	}
-	return err
+	return result
 }
 
-// callUntil runs a call that might never return, and stops waiting for it once
-// giveUp is closed.
-func (h *health) callUntil(giveUp <-chan struct{}, call func() error) error {
-	done := make(chan error, 1)
-	go func() { done <- call() }()
-	select {
-	case err := <-done:
-		return err
-	case <-giveUp:
-		return h.cause
+// pause waits before a retry, and reports whether the retry is still wanted.
+func (h *health) pause() bool {
+	if !h.opened.Load() {
+		return false
 	}
+	select {
+	case <-time.After(retryPause):
+		return true
+	case <-h.working.Done():
+		return false
+	case <-h.giveUp:
+		return false
+	}
+}
+
+func (h *health) noteFull(err error) {
+	h.fullLog.Do(func() { h.logger.Warn("the disk is full; the store will try again", "error", err) })
 }
 
 // backgroundError judges a failed write of a table. A full disk can be
@@ -84,17 +99,19 @@ func (h *health) callUntil(giveUp <-chan struct{}, call func() error) error {
 func (h *health) backgroundError(err error) {
 	switch {
 	case errors.Is(err, context.Canceled), errors.Is(err, pebble.ErrCancelledCompaction), errors.Is(err, pebble.ErrClosed):
-		return
-	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
-		h.logger.Warn("the disk is full; the store will try again", "error", err)
+	case h.err() != nil:
+		// Pebble retries until it is closed, and holds a lock meanwhile.
+		time.Sleep(time.Millisecond)
+	case store.IsDiskFull(err):
+		h.noteFull(err)
+		h.pauseDue.Store(true)
 	default:
-		h.fail(fmt.Errorf("writing to disk: %w", err))
+		h.fail(fmt.Errorf("the state's disk failed: %w", err))
 	}
-	time.Sleep(fullDiskPause)
 }
 
 func (h *health) corruption(info pebble.DataCorruptionInfo) {
-	h.fail(fmt.Errorf("the file %s is damaged: %w", info.Path, info.Details))
+	h.fail(fmt.Errorf("the file %s is %w: %w", info.Path, store.ErrDamaged, info.Details))
 }
 
 // Infof implements pebble.Logger.
@@ -107,11 +124,9 @@ func (h *health) Errorf(format string, args ...any) {
 	h.logger.Warn("store", "detail", fmt.Sprintf(format, args...))
 }
 
-// Fatalf implements pebble.Logger. Pebble would go on as if the step had worked
-// if this returned, so it halts the goroutine and leaves the member to stop with
-// a message.
+// Fatalf implements pebble.Logger. Pebble expects it to end the process, which a
+// library may not do. Whatever Pebble does next is harmless, because a store
+// that has failed changes no file and returns no row.
 func (h *health) Fatalf(format string, args ...any) {
 	h.fail(fmt.Errorf("the store cannot go on: %s", fmt.Sprintf(format, args...)))
-	h.wedgeOnce.Do(func() { close(h.wedged) })
-	select {}
 }

@@ -15,27 +15,39 @@ const formatVersion = pebble.FormatTableFormatV6
 const (
 	minCacheBytes    = 4 << 20
 	maxMemTableBytes = 16 << 20
+	topFileBytes     = 8 << 20
+	// A merge takes one file and up to ten that it overlaps in the next level.
+	filesPerReserve = 16
+	// neverStall is beyond the store's own limits, which are in awaitFlushes.
+	neverStall = 10_000
 )
 
-func pebbleOptions(o Options, h *health) *pebble.Options {
+func pebbleOptions(o Options, h *health, listener *pebble.EventListener, merges *scheduler) *pebble.Options {
 	cacheBytes := max(o.CacheBytes, minCacheBytes)
 	options := &pebble.Options{
-		FS:                 tableFS{o.FS},
+		FS:                 disk{o.FS, h},
+		ErrorIfNotExists:   o.MustExist,
 		FormatMajorVersion: formatVersion,
 		DisableWAL:         true,
 		// Pebble takes its write buffers out of the cache's size.
 		CacheSize:                   cacheBytes,
 		MemTableSize:                uint64(min(cacheBytes/4, maxMemTableBytes)),
-		MemTableStopWritesThreshold: 4,
+		MemTableStopWritesThreshold: neverStall,
 		// Most reads are served from memory, so fewer merges are worth a deeper
-		// top level. A stall would hold up lease expiry, so it is a last resort.
+		// top level.
 		L0CompactionThreshold: 8,
-		L0StopWritesThreshold: 200,
+		L0StopWritesThreshold: neverStall,
 		Logger:                h,
-		EventListener:         &pebble.EventListener{BackgroundError: h.backgroundError, DataCorruption: h.corruption},
+		EventListener:         listener,
 	}
 	options.Levels[0].BlockSize = 8 << 10
-	options.TargetFileSizes[0] = 8 << 20
+	for level := range options.TargetFileSizes {
+		options.TargetFileSizes[level] = topFileBytes << level
+		if o.ReserveBytes > 0 {
+			options.TargetFileSizes[level] = min(topFileBytes<<level, o.ReserveBytes/filesPerReserve)
+		}
+	}
+	options.Experimental.CompactionScheduler = merges
 	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionFastest })
 	// What a flush writes is soon merged, and compressed then.
 	options.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.NoCompression }
@@ -47,6 +59,27 @@ func pebbleOptions(o Options, h *health) *pebble.Options {
 	options.EnsureDefaults()
 	return options
 }
+
+// scheduler lets Pebble run one merge at a time, and none until it has opened.
+// An Open that fails waits neither for a merge, whose statistics would then panic
+// on the released files, nor for the goroutine of Pebble's default scheduler.
+type scheduler struct {
+	*pebble.ConcurrencyLimitScheduler
+	onlySlot pebble.CompactionGrantHandle
+}
+
+// newScheduler needs no periodic grants, which only serve a limit that changes.
+func newScheduler() *scheduler {
+	return &scheduler{ConcurrencyLimitScheduler: pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()}
+}
+
+// Register implements pebble.CompactionScheduler.
+func (s *scheduler) Register(goroutinesPerCompaction int, db pebble.DBForCompaction) {
+	s.ConcurrencyLimitScheduler.Register(goroutinesPerCompaction, db)
+	_, s.onlySlot = s.TrySchedule()
+}
+
+func (s *scheduler) begin() { s.onlySlot.Done() }
 
 // separateEvents gives event rows files of their own. They hold nearly all the
 // bytes and arrive in order, so after their first merge such files overlap

@@ -2,6 +2,7 @@ package pebblestore
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"sync"
 
@@ -18,13 +19,13 @@ func (s *Store) Get(key []byte) ([]byte, error) {
 	defer s.leave()
 	value, closer, err := s.db.Get(key)
 	if errors.Is(err, pebble.ErrNotFound) {
-		return nil, nil
+		return nil, s.health.err()
 	}
 	if err != nil {
 		return nil, err
 	}
 	value = append([]byte{}, value...)
-	return value, closer.Close()
+	return value, s.health.judge(closer.Close())
 }
 
 // GetDurable implements store.Store.
@@ -90,7 +91,9 @@ func (i *iterator) Value() []byte          { return i.value }
 func (i *iterator) arrive(valid bool) bool {
 	switch {
 	case i.store.users.Load()&closedBit != 0:
-		i.err = ErrClosed // so that a long scan does not hold up Close
+		i.err = ErrClosed // A long scan must not hold up Close.
+	case i.store.health.err() != nil:
+		i.err = i.store.health.err()
 	case valid:
 		i.value, i.err = i.it.ValueAndErr()
 	default:
@@ -101,9 +104,7 @@ func (i *iterator) arrive(valid bool) bool {
 
 func (i *iterator) Close() error {
 	if i.it != nil {
-		if err := i.it.Close(); i.err == nil {
-			i.err = err
-		}
+		i.err = cmp.Or(i.err, i.it.Close())
 		i.it = nil
 		i.store.leave()
 	}

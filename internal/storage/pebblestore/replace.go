@@ -84,15 +84,18 @@ func (r *replacement) startFile() error {
 		return r.wrote(err)
 	}
 	r.paths = append(r.paths, path)
-	r.writer = sstable.NewWriter(objstorageprovider.NewFileWritable(file), o.MakeWriterOptions(0, formatVersion.MaxTableFormat()))
+	// Level 1 is the first that compresses. The rows then need no more room here
+	// than they took on the sender's disk.
+	r.writer = sstable.NewWriter(objstorageprovider.NewFileWritable(file), o.MakeWriterOptions(1, formatVersion.MaxTableFormat()))
 	return nil
 }
 
 // endFile syncs and closes the open table.
 func (r *replacement) endFile(to []byte) error {
-	writer, from := r.writer, r.from
-	r.writer, r.from = nil, bytes.Clone(to)
-	return r.wrote(errors.Join(writer.DeleteRange(from, to), writer.Close()))
+	err := errors.Join(r.writer.DeleteRange(r.from, to), r.writer.Close())
+	r.writer = nil
+	r.from = bytes.Clone(to)
+	return r.wrote(err)
 }
 
 func (r *replacement) Seal() error {
@@ -114,13 +117,17 @@ func (r *replacement) Install() error {
 	}
 	defer s.leave()
 	r.sealed = false
+	// Pebble would flush by itself, but nothing could end its wait after a failure.
+	if err := s.Flush(); err != nil {
+		return err
+	}
 	before := s.DiskBytes()
-	if err := s.health.guard(func() error { return s.db.Ingest(context.Background(), r.paths) }); err != nil {
+	if err := s.health.judge(s.db.Ingest(context.Background(), r.paths)); err != nil {
 		return err
 	}
 	r.paths = nil // Pebble has taken the files.
-	s.garbageBytes.Add(before)
-	signal(s.garbageAdded)
+	s.measure()
+	s.addGarbage(before)
 	return nil
 }
 
@@ -132,5 +139,7 @@ func (r *replacement) Discard() {
 	for _, path := range r.paths {
 		_ = r.store.options.FS.Remove(path)
 	}
-	r.writer, r.paths, r.sealed = nil, nil, false
+	r.writer = nil
+	r.paths = nil
+	r.sealed = false
 }

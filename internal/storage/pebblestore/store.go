@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -16,6 +17,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/tenure-db/tenure/internal/storage/store"
+	"github.com/tenure-db/tenure/internal/wake"
 )
 
 // ErrClosed is the answer of a store that has been closed.
@@ -33,6 +35,14 @@ type Options struct {
 	// holds damaged data. The member must then stop. It must not block or call
 	// the store, and may be nil.
 	OnFatal func(error)
+	// GiveUp, once closed, makes a full disk a failure. Until then, the store
+	// waits for room.
+	GiveUp <-chan struct{}
+	// ReserveBytes, unless zero, is the free space that the disk will have at
+	// the least. Files are kept small enough to be merged within it.
+	ReserveBytes int64
+	// MustExist refuses a directory that holds no store.
+	MustExist bool
 }
 
 // Store is a store.Store in one directory.
@@ -45,33 +55,30 @@ type Store struct {
 	// users counts the calls, iterators and snapshots in progress, since Pebble
 	// panics if it is used after Close. Its top bit is set once Close has begun.
 	users atomic.Uint64
-	idle  chan struct{}
+	idle  wake.Signal
+
+	// unflushedBytes is about what the write buffers hold, and flushingBytes the
+	// part of it that the running flush has taken.
+	unflushedBytes, flushingBytes atomic.Int64
+	progress                      wake.Broadcast
+
+	measuring                 sync.Mutex
+	diskBytes                 atomic.Int64
+	l0Sublevels               atomic.Int32
+	filesChanged, statsLoaded wake.Signal
 
 	garbageBytes atomic.Int64
-	garbageAdded chan struct{}
-	stagings     atomic.Uint64
+	garbageAdded wake.Signal
+	crowded      atomic.Bool
 
-	closing context.Context
-	stop    context.CancelFunc
-	workers sync.WaitGroup
+	stagings atomic.Uint64
+	workers  sync.WaitGroup
 }
 
 const closedBit = 1 << 63
 
 // Open opens the store in dir, creating it if need be.
 func Open(dir string, o Options) (*Store, error) {
-	s, err := openDB(dir, o)
-	if err != nil {
-		return nil, fmt.Errorf("opening the state in %s: %w", dir, err)
-	}
-	if err := s.options.FS.RemoveAll(s.stagingDir()); err != nil {
-		return nil, errors.Join(err, s.Close())
-	}
-	s.workers.Go(s.reclaimUnaided)
-	return s, nil
-}
-
-func openDB(dir string, o Options) (*Store, error) {
 	if o.FS == nil {
 		o.FS = vfs.Default
 	}
@@ -79,17 +86,38 @@ func openDB(dir string, o Options) (*Store, error) {
 		o.Logger = slog.New(slog.DiscardHandler)
 	}
 	o.Logger = o.Logger.With("dir", dir)
-	s := &Store{dir: dir, health: newHealth(o), idle: make(chan struct{}, 1), garbageAdded: make(chan struct{}, 1)}
-	s.options = pebbleOptions(o, s.health)
-	err := s.health.guard(func() (err error) {
-		s.db, err = pebble.Open(dir, s.options)
-		return err
-	})
-	if err != nil {
-		return nil, err
+	s := &Store{
+		dir: dir, health: newHealth(o),
+		idle: wake.NewSignal(), filesChanged: wake.NewSignal(), statsLoaded: wake.NewSignal(), garbageAdded: wake.NewSignal(),
 	}
-	s.closing, s.stop = context.WithCancel(context.Background())
+	if err := s.start(o); err != nil {
+		return nil, fmt.Errorf("opening the state in %s: %w", dir, err)
+	}
 	return s, nil
+}
+
+func (s *Store) start(o Options) (err error) {
+	merges := newScheduler()
+	s.options = pebbleOptions(o, s.health, s.listener(), merges)
+	s.db, err = pebble.Open(s.dir, s.options)
+	if err != nil && s.health.err() != nil {
+		return s.health.err()
+	}
+	if errors.Is(err, pebble.ErrDBDoesNotExist) || pebble.IsCorruptionError(err) || errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("the state is %w: %w", store.ErrDamaged, err)
+	}
+	if err != nil {
+		return err
+	}
+	merges.begin()
+	if err := s.health.judge(o.FS.RemoveAll(s.stagingDir())); err != nil {
+		return errors.Join(err, s.Close())
+	}
+	s.health.opened.Store(true)
+	s.measure()
+	s.workers.Go(s.keepMeasuring)
+	s.workers.Go(s.reclaimUnaided)
+	return nil
 }
 
 func (s *Store) enter() error {
@@ -102,14 +130,7 @@ func (s *Store) enter() error {
 
 func (s *Store) leave() {
 	if s.users.Add(^uint64(0)) == closedBit {
-		signal(s.idle)
-	}
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
+		s.idle.Raise()
 	}
 }
 
@@ -119,81 +140,33 @@ func (s *Store) Flush() error {
 		return err
 	}
 	defer s.leave()
-	return s.health.guard(func() error {
-		flushed, err := s.db.AsyncFlush()
-		if err == nil {
-			select {
-			case <-flushed:
-			case <-s.closing.Done():
-				return ErrClosed
-			case <-s.health.failed: // Pebble would retry for ever.
-			}
-		}
+	if err := s.health.err(); err != nil {
 		return err
-	})
-}
-
-// DiskBytes returns the space that the store's files take, or zero once it has
-// failed or closed.
-func (s *Store) DiskBytes() int64 {
-	if s.health.err() != nil || s.enter() != nil {
-		return 0
 	}
-	defer s.leave()
-	return int64(s.db.Metrics().DiskSpaceUsage())
+	flushed, err := s.db.AsyncFlush()
+	if err != nil {
+		return s.health.judge(err)
+	}
+	select {
+	case <-flushed:
+		s.measure()
+		return s.health.err()
+	case <-s.health.working.Done(): // Pebble would retry for ever.
+		return context.Cause(s.health.working)
+	}
 }
 
 // Close refuses new calls, waits for open iterators and snapshots, and releases
-// the directory. It does not flush.
+// the directory. It does not flush. It leaves no goroutine, even after a failure.
 func (s *Store) Close() error {
 	before := s.users.Or(closedBit)
 	if before&closedBit != 0 {
 		return nil
 	}
-	s.stop()
-	return s.health.callUntil(s.health.wedged, func() error {
-		s.workers.Wait()
-		if before != 0 {
-			<-s.idle
-		}
-		return s.db.Close()
-	})
-}
-
-// NewBatch implements store.Store.
-func (s *Store) NewBatch() store.Batch { return &batch{store: s, batch: s.db.NewBatch()} }
-
-// batch ignores the errors of Pebble's write methods: only an indexed batch
-// has any.
-type batch struct {
-	store        *Store
-	batch        *pebble.Batch
-	garbageBytes int64
-}
-
-func (b *batch) Set(key, value []byte) { _ = b.batch.Set(key, value, nil) }
-func (b *batch) Delete(key []byte)     { _ = b.batch.Delete(key, nil) }
-
-func (b *batch) DeleteSized(key []byte, size int) {
-	_ = b.batch.DeleteSized(key, uint32(size), nil)
-	b.garbageBytes += int64(len(key) + size)
-}
-
-func (b *batch) Commit() error {
-	s := b.store
-	if err := s.enter(); err != nil {
-		return err
+	s.health.stop(ErrClosed)
+	s.workers.Wait()
+	if before != 0 {
+		<-s.idle
 	}
-	defer s.leave()
-	if err := s.health.err(); err != nil {
-		return err
-	}
-	if err := b.batch.Commit(pebble.NoSync); err != nil {
-		return err
-	}
-	if b.garbageBytes > 0 {
-		s.garbageBytes.Add(b.garbageBytes)
-		signal(s.garbageAdded)
-	}
-	return b.batch.Close()
+	return s.db.Close()
 }

@@ -4,6 +4,19 @@
 // log is, and is replayed over whatever a crash kept.
 package store
 
+import (
+	"errors"
+	"syscall"
+)
+
+// ErrDamaged means that something which was durable is missing or has changed.
+var ErrDamaged = errors.New("damaged")
+
+// IsDiskFull reports whether a write failed only for lack of space.
+func IsDiskFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
+
 // Each subject owns the rows that start with its byte.
 const (
 	AuthRows    = 'a'

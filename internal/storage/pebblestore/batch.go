@@ -1,0 +1,77 @@
+package pebblestore
+
+import (
+	"context"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/tenure-db/tenure/internal/storage/store"
+)
+
+// A commit waits while this many write buffers are in use, or while the top level
+// is this deep. A wait holds up lease expiry, so it is a last resort.
+const (
+	maxMemTables   = 4
+	maxL0Sublevels = 200
+	// rowOverheadBytes is the least that a write buffer adds to a row.
+	rowOverheadBytes = 32
+)
+
+// NewBatch implements store.Store.
+func (s *Store) NewBatch() store.Batch { return &batch{store: s, batch: s.db.NewBatch()} }
+
+// batch ignores the errors of Pebble's write methods: only an indexed batch
+// has any.
+type batch struct {
+	store        *Store
+	batch        *pebble.Batch
+	garbageBytes int64
+}
+
+func (b *batch) Set(key, value []byte) { _ = b.batch.Set(key, value, nil) }
+func (b *batch) Delete(key []byte)     { _ = b.batch.Delete(key, nil) }
+
+func (b *batch) DeleteSized(key []byte, size int) {
+	_ = b.batch.DeleteSized(key, uint32(size), nil)
+	b.garbageBytes += int64(len(key) + size)
+}
+
+func (b *batch) Commit() error {
+	s := b.store
+	if err := s.enter(); err != nil {
+		return err
+	}
+	defer s.leave()
+	if err := s.awaitFlushes(); err != nil {
+		return err
+	}
+	s.unflushedBytes.Add(int64(b.batch.Len()) + rowOverheadBytes*int64(b.batch.Count()))
+	if err := b.batch.Commit(pebble.NoSync); err != nil {
+		return err
+	}
+	if b.garbageBytes > 0 {
+		s.addGarbage(b.garbageBytes)
+	}
+	return b.batch.Close()
+}
+
+// awaitFlushes holds up the writer while the disk is behind. Pebble would do so
+// itself, but nothing can end its wait once the disk has failed or filled.
+func (s *Store) awaitFlushes() error {
+	for s.isBehind() {
+		progress := s.progress.Next()
+		if !s.isBehind() {
+			break
+		}
+		select {
+		case <-progress:
+		case <-s.health.working.Done():
+			return context.Cause(s.health.working)
+		}
+	}
+	return s.health.err()
+}
+
+func (s *Store) isBehind() bool {
+	return s.unflushedBytes.Load() >= maxMemTables*int64(s.options.MemTableSize) || s.l0Sublevels.Load() >= maxL0Sublevels
+}
