@@ -5,7 +5,7 @@ package version
 const (
 	// Tenure is the version of this program. The release scripts read it from
 	// here, so a binary and its package always agree.
-	Tenure = "0.1.0"
+	Tenure = "0.2.0"
 
 	// Etcd is the version reported to clients by Status and /version.
 	// Kubernetes turns features on by it, and Patroni splits it into integers,

@@ -101,7 +101,10 @@ func build(name, module string, sources, args []string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	dir := filepath.Join(root, module)
+	return buildIn(filepath.Join(root, module), name, sources, args)
+}
+
+func buildIn(dir, name string, sources, args []string) (string, error) {
 	lock, err := lockFile(name+".lock", syscall.LOCK_EX)
 	if err != nil {
 		return "", err

@@ -6,6 +6,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -45,6 +46,7 @@ type Member struct {
 	Leader   bool   `json:"leader"`
 	Revision int64  `json:"revision"`
 	DBBytes  int64  `json:"db_bytes"`
+	Release
 }
 
 // Check is the answer to one question.
@@ -88,7 +90,7 @@ func diagnose(e *evidence) *Report {
 	for _, m := range e.members {
 		st := m.after.status
 		r.Members = append(r.Members, Member{
-			Name: m.name, Endpoint: m.endpoint, Version: st.Version,
+			Name: m.name, Endpoint: m.endpoint, Version: st.Version, Release: m.release(),
 			Leader: st.Leader == st.Header.GetMemberId(), Revision: st.Header.GetRevision(), DBBytes: st.DbSize,
 		})
 	}
@@ -127,14 +129,15 @@ func (r *Report) WriteText(out io.Writer) error {
 			fmt.Fprintf(w, "%s\t%s\t%s\n", c.Verdict, c.Name, probe.Printable(strings.Join(c.Evidence, "; ")))
 		}
 	}
-	fmt.Fprintln(w, "\nMEMBER\tENDPOINT\tVERSION\tROLE\tREVISION\tDATABASE")
+	fmt.Fprintln(w, "\nMEMBER\tENDPOINT\tVERSION\tRELEASE\tFORMAT\tROLE\tREVISION\tDATABASE")
 	for _, m := range r.Members {
 		role := "follower"
 		if m.Leader {
 			role = "leader"
 		}
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%d\t%s\n", probe.Printable(m.Name), probe.Printable(m.Endpoint),
-			probe.Printable(m.Version), role, m.Revision, probe.Bytes(float64(m.DBBytes)))
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%d\t%s\n", probe.Printable(m.Name), probe.Printable(m.Endpoint),
+			probe.Printable(m.Version), probe.Printable(cmp.Or(m.Program, "unknown")), m.formatText(),
+			role, m.Revision, probe.Bytes(float64(m.DBBytes)))
 	}
 	r.Prefixes.writeText(w)
 	if err := w.Flush(); err != nil {

@@ -200,3 +200,20 @@ func TestNamesAndKeysCannotSteerTheTerminal(t *testing.T) {
 		t.Errorf("WriteText gave %q, %v", out.String(), err)
 	}
 }
+
+func TestEachMembersReleaseAndFormatAreShown(t *testing.T) {
+	e := healthy()
+	e.members[0].after.status.Version = "3.7.4"
+	e.members[1].after.export("tenure_version{version=\"9.9.9\"} 1\ntenure_cluster_format 1\ntenure_member_format 2\ntenure_member_holds_format 1")
+	e.members[2].after.metrics = answer[probe.Metrics]{err: errors.New("404")}
+	var out strings.Builder
+	if err := diagnose(e).WriteText(&out); err != nil {
+		t.Fatal(err)
+	}
+	words := strings.Join(strings.Fields(out.String()), " ")
+	for _, want := range []string{"m1 3.7.4 etcd 3.7.4 - leader", "m2 Tenure 9.9.9 1, can take 2, held follower", "m3 unknown - follower"} {
+		if !strings.Contains(words, want) {
+			t.Errorf("no row %q in\n%s", want, out.String())
+		}
+	}
+}

@@ -48,6 +48,18 @@ func (m Metrics) Where(name, label, value string) (sum float64, ok bool) {
 	return sum, ok
 }
 
+// Label returns a label's value in a family's first series that has it.
+func (m Metrics) Label(name, label string) string {
+	for _, series := range m[name].GetMetric() {
+		for _, l := range series.GetLabel() {
+			if l.GetName() == label {
+				return l.GetValue()
+			}
+		}
+	}
+	return ""
+}
+
 // Above counts a histogram's observations that certainly exceed limit: those
 // beyond the first bucket boundary at or over it.
 func (m Metrics) Above(name string, limit float64) (above, total uint64, ok bool) {
