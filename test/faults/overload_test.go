@@ -17,6 +17,7 @@ import (
 
 	"github.com/tenure-db/tenure/internal/testing/history"
 	"github.com/tenure-db/tenure/internal/testing/testbed"
+	"github.com/tenure-db/tenure/test/workload"
 )
 
 var fullOverload = flag.Bool("overload", false, "overload at full size, for longer and with shorter leases; needs the machine to itself")
@@ -210,7 +211,7 @@ func (s *strain) watchFromTheStart() {
 	s.write(256)
 	s.await("writes", &s.served, behind)
 	next := int64(2)
-	s.must(watchAll(s.ctx, s.conns[0], 1, func(through int64, events []history.Event) bool {
+	s.must(workload.WatchAll(s.ctx, s.conns[0], 1, func(through int64, events []history.Event) bool {
 		for _, e := range events {
 			if e.Revision != next {
 				s.Fatalf("got revision %d, want %d", e.Revision, next)

@@ -1,5 +1,6 @@
-// Package faults_test puts real processes through faults and overload.
-package faults_test
+// Package workload keeps clients writing, reading, holding leases and watching
+// while a test does things to a cluster, and then judges what they saw.
+package workload
 
 import (
 	"context"
@@ -13,14 +14,15 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/tenure-db/tenure/internal/testing/history"
 	"github.com/tenure-db/tenure/internal/testing/testbed"
 )
 
-// workload is clients that record all they see. They use bare stubs, since the
+// Workload is clients that record all they see. They use bare stubs, since the
 // Go client would hide gaps and failures by retrying.
-type workload struct {
+type Workload struct {
 	epoch   time.Time
 	conns   atomic.Pointer[[]*grpc.ClientConn]
 	values  atomic.Int64
@@ -41,9 +43,10 @@ type batch struct {
 	events         []history.Event
 }
 
-func startWorkload(t *testing.T, c *testbed.Cluster) *workload {
-	w := &workload{epoch: time.Now(), promised: map[string]time.Duration{}, gone: map[string]time.Duration{}}
-	w.use(c)
+// Start runs clients against a new cluster until Check.
+func Start(t *testing.T, c *testbed.Cluster) *Workload {
+	w := &Workload{epoch: time.Now(), promised: map[string]time.Duration{}, gone: map[string]time.Duration{}}
+	w.Use(c)
 	ctx, cancel := context.WithCancel(t.Context())
 	var clients sync.WaitGroup
 	w.stop = func() { cancel(); clients.Wait() }
@@ -59,6 +62,7 @@ func startWorkload(t *testing.T, c *testbed.Cluster) *workload {
 		seen := map[string]int64{}
 		repeat(func() { w.operate(ctx, seen) })
 	}
+	repeat(func() { w.putWithTTL(ctx) })
 	for range 2 {
 		cursor := int64(1)
 		repeat(func() { w.holdLease(ctx) })
@@ -67,7 +71,20 @@ func startWorkload(t *testing.T, c *testbed.Cluster) *workload {
 	return w
 }
 
-func (w *workload) use(c *testbed.Cluster) {
+// AwaitService waits until the clients have had another hundred answers.
+func (w *Workload) AwaitService(t *testing.T) {
+	t.Helper()
+	target := w.answers.Load() + 100
+	testbed.Eventually(t, "service to resume", func() error {
+		if missing := target - w.answers.Load(); missing > 0 {
+			return fmt.Errorf("%d answers are missing", missing)
+		}
+		return nil
+	})
+}
+
+// Use turns the clients to the cluster's present members.
+func (w *Workload) Use(c *testbed.Cluster) {
 	var conns []*grpc.ClientConn
 	for _, m := range c.Members {
 		conns = append(conns, m.Conn())
@@ -79,20 +96,20 @@ func (w *workload) use(c *testbed.Cluster) {
 	}
 }
 
-func (w *workload) anyMember() *grpc.ClientConn {
+func (w *Workload) anyMember() *grpc.ClientConn {
 	conns := *w.conns.Load()
 	return conns[rand.N(len(conns))]
 }
 
-func (w *workload) now() time.Duration { return time.Since(w.epoch) }
+func (w *Workload) now() time.Duration { return time.Since(w.epoch) }
 
-func (w *workload) record(change func()) {
+func (w *Workload) record(change func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	change()
 }
 
-func (w *workload) operate(ctx context.Context, seen map[string]int64) {
+func (w *Workload) operate(ctx context.Context, seen map[string]int64) {
 	ctx, cancel := context.WithTimeout(ctx, 50*time.Millisecond+rand.N(time.Second))
 	defer cancel()
 	// Keys change with time, which keeps each one's history short.
@@ -112,14 +129,16 @@ func (w *workload) operate(ctx context.Context, seen map[string]int64) {
 		r, _ := kv.Txn(ctx, op.Txn())
 		op.Wrote(r.GetHeader().GetRevision(), r.GetSucceeded())
 	}
-	if op.Return, seen[key] = w.now(), op.ModRevision; op.Revision != 0 {
+	op.Return = w.now()
+	seen[key] = op.ModRevision
+	if op.Revision != 0 {
 		w.answers.Add(1)
 	}
 	w.record(func() { w.ops = append(w.ops, op) })
 }
 
 // holdLease puts a key on a lease, renews it once at some point, and leaves it.
-func (w *workload) holdLease(ctx context.Context) {
+func (w *Workload) holdLease(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	sent := w.now()
@@ -142,11 +161,28 @@ func (w *workload) holdLease(ctx context.Context) {
 	}
 }
 
+// putWithTTL leaves a key to expire. A release of format 1 would ignore the TTL,
+// so only an answer that names a lease promises anything.
+func (w *Workload) putWithTTL(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	ttl := 50*time.Millisecond + rand.N(time.Second)
+	key := fmt.Sprint("timed/", w.values.Add(1))
+	sent := w.now()
+	var header metadata.MD
+	ctx = metadata.AppendToOutgoingContext(ctx, "tenure-ttl", ttl.String())
+	_, err := pb.NewKVClient(w.anyMember()).Put(ctx, &pb.PutRequest{Key: []byte(key)}, grpc.Header(&header))
+	if err == nil && header.Get("tenure-lease") != nil {
+		w.record(func() { w.promised[key] = sent + ttl })
+	}
+	time.Sleep(ttl / 10)
+}
+
 // watch follows one member for a moment, from where the last one left off.
-func (w *workload) watch(ctx context.Context, cursor *int64) {
+func (w *Workload) watch(ctx context.Context, cursor *int64) {
 	ctx, cancel := context.WithTimeout(ctx, rand.N(time.Second))
 	defer cancel()
-	_ = watchAll(ctx, w.anyMember(), *cursor+1, func(through int64, events []history.Event) bool {
+	_ = WatchAll(ctx, w.anyMember(), *cursor+1, func(through int64, events []history.Event) bool {
 		w.record(func() {
 			w.batches = append(w.batches, batch{*cursor, through, events})
 			for _, e := range events {
@@ -160,7 +196,8 @@ func (w *workload) watch(ctx context.Context, cursor *int64) {
 	})
 }
 
-func watchAll(ctx context.Context, conn *grpc.ClientConn, from int64, take func(through int64, events []history.Event) bool) error {
+// WatchAll passes on every key's events from a revision, until take returns false.
+func WatchAll(ctx context.Context, conn *grpc.ClientConn, from int64, take func(through int64, events []history.Event) bool) error {
 	stream, err := pb.NewWatchClient(conn).Watch(ctx)
 	if err != nil {
 		return err
