@@ -583,7 +583,9 @@ func file_election_proto_init() {
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
+		TypeRegistry: &types,
 		File: protoimpl.DescBuilder{
+			FileRegistry:  files,
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_election_proto_rawDesc), len(file_election_proto_rawDesc)),
 			NumEnums:      0,

@@ -9,7 +9,6 @@ import (
 	"google.golang.org/genproto/googleapis/api/annotations"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
-	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/tenure-db/tenure/internal/api/lockpb"
 )
@@ -44,8 +43,8 @@ func addRoute(routes map[string]route, m protoreflect.MethodDescriptor) error {
 	if rule == nil {
 		return nil // RangeStream has no JSON form
 	}
-	request, requestErr := protoregistry.GlobalTypes.FindMessageByName(m.Input().FullName())
-	response, responseErr := protoregistry.GlobalTypes.FindMessageByName(m.Output().FullName())
+	request, requestErr := lockpb.FindMessage(m.Input().FullName())
+	response, responseErr := lockpb.FindMessage(m.Output().FullName())
 	if err := errors.Join(requestErr, responseErr); err != nil {
 		return fmt.Errorf("gateway route for %s: %w", m.FullName(), err)
 	}

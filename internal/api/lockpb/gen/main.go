@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"go/format"
 	"log"
 	"os"
 	"os/exec"
@@ -23,8 +24,20 @@ import (
 	"google.golang.org/protobuf/types/pluginpb"
 )
 
+const lockpbDirectory = ".."
+
 // The arguments, if there are any, name another directory and its files.
-var directory, sources = "..", []string{"lock.proto", "election.proto"}
+var (
+	directory = lockpbDirectory
+	sources   = []string{"lock.proto", "election.proto"}
+)
+
+// privateRegistries makes generated code use the registries in lockpb's
+// registry.go, for which protoc-gen-go has no option.
+var privateRegistries = strings.NewReplacer(
+	"protoimpl.TypeBuilder{\n", "protoimpl.TypeBuilder{\nTypeRegistry: &types,\n",
+	"protoimpl.DescBuilder{\n", "protoimpl.DescBuilder{\nFileRegistry: files,\n",
+)
 
 func main() {
 	if len(os.Args) > 2 {
@@ -97,7 +110,14 @@ func generate(plugin string, request []byte) error {
 		return errors.New(response.GetError())
 	}
 	for _, f := range response.File {
-		if err := os.WriteFile(filepath.Join(directory, f.GetName()), []byte(f.GetContent()), 0o644); err != nil {
+		source := []byte(f.GetContent())
+		if directory == lockpbDirectory {
+			source, err = format.Source([]byte(privateRegistries.Replace(f.GetContent())))
+			if err != nil {
+				return err
+			}
+		}
+		if err := os.WriteFile(filepath.Join(directory, f.GetName()), source, 0o644); err != nil {
 			return err
 		}
 	}
