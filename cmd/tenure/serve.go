@@ -60,7 +60,7 @@ func serve(root *cobra.Command, args []string) error {
 
 // runMember serves until ctx ends or the member stops by itself.
 func runMember(ctx context.Context, cfg *config.Config, logger *slog.Logger) error {
-	member, err := server.Start(ctx, cfg, logger)
+	member, err := server.Start(ctx, cfg, server.Options{Logger: logger})
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"google.golang.org/grpc"
 
 	"github.com/tenure-db/tenure/internal/api"
@@ -18,7 +19,7 @@ import (
 
 // startParts starts the member's parts in order. Whether or not it succeeds,
 // stopParts undoes what it did.
-func (s *Server) startParts(ctx context.Context) error {
+func (s *Server) startParts(ctx context.Context, fs vfs.FS) error {
 	// Settings, keys, certificates and sockets come first: a mistake in them
 	// then leaves the data directory as it was.
 	if _, err := auth.NewTokens(auth.TokenOptions{Spec: s.cfg.AuthToken}); err != nil {
@@ -35,7 +36,7 @@ func (s *Server) startParts(ctx context.Context) error {
 	s.atStop(network.close)
 
 	dir, err := backup.OpenDataDir(ctx, backup.DataDirOptions{
-		Path: s.cfg.DataDir, WALDir: s.cfg.WALDir, ForceNewCluster: s.cfg.ForceNewCluster, Logger: s.log,
+		FS: fs, Path: s.cfg.DataDir, WALDir: s.cfg.WALDir, ForceNewCluster: s.cfg.ForceNewCluster, Logger: s.log,
 	})
 	if err != nil {
 		return err

@@ -19,6 +19,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/tenure-db/tenure/internal/node"
@@ -37,6 +38,15 @@ const (
 // ErrRemoved is why a member stops once it has been removed from its cluster.
 var ErrRemoved = node.ErrRemoved
 
+var errClusterStopping = errors.New("the whole cluster is stopping")
+
+// Options is what a member takes from its process, beside its settings.
+type Options struct {
+	Logger *slog.Logger
+	// FS holds the data directory. Nil means the disk.
+	FS vfs.FS
+}
+
 // Server is a running member. It is safe for concurrent use.
 type Server struct {
 	cfg     *config.Config
@@ -49,25 +59,26 @@ type Server struct {
 	front *frontend
 	stops []func() error // In the order in which the parts were started.
 
-	askToStop context.CancelFunc
+	askToStop context.CancelCauseFunc
 	done      chan struct{}
 	err       error // Set before done is closed.
 }
 
 // Start loads the member's data and joins its cluster's work. It does not wait
 // for a quorum: see AwaitReady. The context covers only the start.
-func Start(ctx context.Context, cfg *config.Config, log *slog.Logger) (*Server, error) {
+func Start(ctx context.Context, cfg *config.Config, opts Options) (*Server, error) {
+	log := opts.Logger
 	for _, warning := range cfg.Warnings {
 		log.Warn(warning)
 	}
 	log.Info("starting", "name", cfg.Name, "version", version.Tenure, "data-dir", cfg.DataDir)
-	life, askToStop := context.WithCancel(context.Background())
+	life, askToStop := context.WithCancelCause(context.Background())
 	s := &Server{
 		cfg: cfg, log: log, metrics: newRegistry(), memoryLimit: memoryLimit(),
 		askToStop: askToStop, done: make(chan struct{}),
 	}
-	if err := s.startParts(ctx); err != nil {
-		askToStop()
+	if err := s.startParts(ctx, opts.FS); err != nil {
+		askToStop(err)
 		return nil, errors.Join(err, s.stopParts())
 	}
 	go s.run(life)
@@ -99,8 +110,14 @@ func (s *Server) Done() <-chan struct{} { return s.done }
 
 // Close stops the member, which first hands over its leadership. If the member
 // had already stopped by itself, Close returns why.
-func (s *Server) Close() error {
-	s.askToStop()
+func (s *Server) Close() error { return s.stop(nil) }
+
+// CloseWithCluster is Close for when the other members are stopping too, so
+// that there is nobody to hand over to.
+func (s *Server) CloseWithCluster() error { return s.stop(errClusterStopping) }
+
+func (s *Server) stop(cause error) error {
+	s.askToStop(cause)
 	<-s.done
 	return s.err
 }
@@ -137,6 +154,9 @@ func (s *Server) serve(life context.Context) {
 	case <-s.node.Done():
 	case <-life.Done():
 		s.log.Info("stopping")
+		if errors.Is(context.Cause(life), errClusterStopping) {
+			return
+		}
 		// Clients are still served meanwhile, so their writes follow the new leader.
 		ctx, cancel := context.WithTimeout(context.Background(), handoverTimeout)
 		defer cancel()

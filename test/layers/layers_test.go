@@ -16,10 +16,10 @@ import (
 
 const module = "github.com/tenure-db/tenure/"
 
-// layers lists the packages from the top down, less "internal/". A package may
-// import only from rows below its own.
+// layers lists the packages from the top down, less "internal/". The public
+// package tenure is ".". A package may import only from rows below its own.
 var layers = [][]string{
-	{"cmd/tenure", "cmd/tenure-bench", "testing/sim"},
+	{".", "tenuretest", "cmd/tenure", "cmd/tenure-bench", "testing/sim"},
 	{"server", "tools/soak", "tools/doctor", "tools/bench"},
 	{"api", "server/gateway"},
 	{"api/lock"},
@@ -61,12 +61,20 @@ func row(pkg string) int {
 	return slices.IndexFunc(layers, func(names []string) bool { return slices.Contains(names, pkg) })
 }
 
+func shortName(importPath string) string {
+	if importPath+"/" == module {
+		return "."
+	}
+	return strings.TrimPrefix(strings.TrimPrefix(importPath, module), "internal/")
+}
+
 // productImports returns what each package imports, leaving out its tests. The
 // project's own packages are named as in layers.
 func productImports(t *testing.T) map[string][]string {
 	root := os.DirFS("../..")
 	files := map[string][]string{}
-	for _, top := range []string{"cmd", "internal"} {
+	tops, _ := fs.Glob(root, "*.go")
+	for _, top := range append(tops, "tenuretest", "cmd", "internal") {
 		err := fs.WalkDir(root, top, func(name string, _ fs.DirEntry, err error) error {
 			if err != nil || path.Ext(name) != ".go" || strings.HasSuffix(name, "_test.go") {
 				return err
@@ -78,7 +86,7 @@ func productImports(t *testing.T) map[string][]string {
 			pkg := strings.TrimPrefix(path.Dir(name), "internal/")
 			imports := files[pkg]
 			for _, spec := range file.Imports {
-				imports = append(imports, strings.TrimPrefix(strings.Trim(spec.Path.Value, `"`), module+"internal/"))
+				imports = append(imports, shortName(strings.Trim(spec.Path.Value, `"`)))
 			}
 			slices.Sort(imports)
 			files[pkg] = slices.Compact(imports)
@@ -101,6 +109,30 @@ func TestPackagesImportOnlyLowerLayers(t *testing.T) {
 				t.Errorf("%s imports %s, which is not in a lower layer", pkg, imported)
 			}
 		}
+	}
+}
+
+// A program that embeds a member keeps its process to itself.
+func TestOnlyCommandsTouchTheProcess(t *testing.T) {
+	processWide := []string{
+		"os/signal", "net/http/pprof", "expvar", "golang.org/x/net/trace", "google.golang.org/grpc/grpclog",
+		"github.com/coreos/go-systemd/v22/daemon", "github.com/KimMachineGun/automemlimit/memlimit",
+	}
+	graph := productImports(t)
+	embedded := []string{".", "tenuretest"}
+	for i := 0; i < len(embedded); i++ {
+		pkg := embedded[i]
+		for _, imported := range graph[pkg] {
+			if slices.Contains(processWide, imported) {
+				t.Errorf("%s is linked into other programs, so it must not import %s", pkg, imported)
+			}
+			if row(imported) >= 0 && !slices.Contains(embedded, imported) {
+				embedded = append(embedded, imported)
+			}
+		}
+	}
+	if !slices.Contains(embedded, "node") {
+		t.Errorf("the walk found only %q", embedded)
 	}
 }
 

@@ -23,7 +23,8 @@ type Config struct {
 	// the socket's path is Host + Path. If ListenClientHTTPURLs is not empty,
 	// ListenClientURLs serve only gRPC.
 	ListenPeerURLs, ListenClientURLs, ListenClientHTTPURLs, ListenMetricsURLs []url.URL
-	// AdvertisePeerURLs and AdvertiseClientURLs are sorted and never empty.
+	// AdvertisePeerURLs and AdvertiseClientURLs are sorted. Only the latter can be
+	// empty, for an embedded member that serves no other program.
 	AdvertisePeerURLs, AdvertiseClientURLs []string
 
 	// InitialCluster maps member names to their sorted peer URLs. It matters

@@ -66,27 +66,33 @@ func newLoader() loader {
 // configuration file replaces both. An error names the setting and its source.
 func Load(args, environ []string) (*Config, error) {
 	l := newLoader()
-	flags, err := l.readFlags(args)
-	if err != nil {
-		return nil, err
-	}
-	given := slices.Concat(l.readEnvironment(environ), flags)
-	if file, ok := last(given, configFile); ok {
-		l.warnUnused(given)
-		given, err = l.readFile(file.text)
-	} else {
-		err = checkAgreement(given[:len(given)-len(flags)], flags)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if err := l.apply(given); err != nil {
+	if err := l.read(args, environ); err != nil {
 		return nil, err
 	}
 	if err := l.complete(); err != nil {
 		return nil, err
 	}
 	return &l.Config, nil
+}
+
+// read applies the settings that were given, over the defaults.
+func (l loader) read(args, environ []string) error {
+	flags, err := l.readFlags(args)
+	if err != nil {
+		return err
+	}
+	variables := l.readEnvironment(environ)
+	given := slices.Concat(variables, flags)
+	if file, ok := last(given, configFile); ok {
+		l.warnUnused(given)
+		given, err = l.readFile(file.text)
+	} else {
+		err = checkAgreement(variables, flags)
+	}
+	if err != nil {
+		return err
+	}
+	return l.apply(given)
 }
 
 func last(given []assignment, name string) (assignment, bool) {
