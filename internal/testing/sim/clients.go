@@ -29,6 +29,9 @@ func (w *world) startClients() {
 	for range w.holders {
 		w.soon(w.holdLease)
 	}
+	w.soon(w.holdWithTTL)
+	w.startUpgrades()
+	w.startAccess()
 	for range w.lockers {
 		w.soon(w.contend)
 	}
@@ -49,7 +52,7 @@ func (w *world) soon(step func()) {
 func (w *world) command(kind wire.Kind, request proto.Message) wire.Command {
 	body, err := proto.Marshal(request)
 	w.check(err)
-	return wire.Command{Kind: kind, Body: body}
+	return wire.Command{Kind: kind, Caller: wire.Caller{User: rootUser}, Body: body}
 }
 
 // answered takes a client's result, with the member's view if there was an answer.
@@ -117,7 +120,8 @@ func (w *world) operate(p *process, kind history.Kind, seen map[string]int64, th
 			txn, isTxn := r.Response.(*pb.TxnResponse)
 			op.Wrote(r.Revision, !isTxn || txn.Succeeded)
 		}
-		op.Return, seen[op.Key] = w.now, op.ModRevision
+		op.Return = w.now
+		seen[op.Key] = op.ModRevision
 		w.note("operation", *op)
 	}
 	switch op.Kind {
@@ -133,7 +137,8 @@ func (w *world) operate(p *process, kind history.Kind, seen map[string]int64, th
 // leaseKey grants a lease and puts a key on it. It calls then with the key's
 // revision, or with zero if either step failed.
 func (w *world) leaseKey(prefix string, then func(l *tenancy, key string, revision int64)) {
-	l, sent := w.leases.open(w.unique(), pick[int64](w, 1, 1, 2, 3)), w.now
+	l := w.leases.open(w.unique(), pick[int64](w, 1, 1, 2, 3))
+	sent := w.now
 	key := fmt.Sprint(prefix, l.id)
 	w.do(w.command(wire.LeaseGrant, &pb.LeaseGrantRequest{ID: l.id, TTL: l.ttlSeconds}), func(r state.Result, _ *state.View) {
 		if r.Err != nil {
@@ -153,15 +158,15 @@ func (w *world) leaseKey(prefix string, then func(l *tenancy, key string, revisi
 // holdLease renews a lease a few times, often at the last moment, and then
 // abandons or revokes it.
 func (w *world) holdLease() {
-	w.leaseKey("held/", func(l *tenancy, _ string, _ int64) { w.renew(l, w.rand.IntN(4)) })
+	w.leaseKey("held/", func(l *tenancy, _ string, _ int64) { w.renew(l, w.rand.IntN(4), w.holdLease) })
 }
 
-func (w *world) renew(l *tenancy, times int) {
+func (w *world) renew(l *tenancy, times int, next func()) {
 	if times == 0 || w.stopping {
 		if w.chance(0.15) {
 			w.revoke(l)
 		}
-		w.soon(w.holdLease)
+		w.soon(next)
 		return
 	}
 	w.after(w.upTo(l.ttl()), func() {
@@ -171,7 +176,7 @@ func (w *world) renew(l *tenancy, times int) {
 				w.note("renewal", l.id, sent)
 				l.promise(sent)
 			}
-			w.renew(l, times-1)
+			w.renew(l, times-1, next)
 		})
 	})
 }

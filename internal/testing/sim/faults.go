@@ -167,6 +167,7 @@ func (w *world) changeMembers(p *process) {
 	default:
 		c = member.Remove(p.host.id)
 	}
+	c.Caller.User = rootUser
 	w.log("propose change %d %s", c.Kind, c.Body)
 	w.anyProcess().call(c, func(r state.Result) {
 		if r.Err == nil {

@@ -49,6 +49,7 @@ func (w *world) found() {
 		w.check(state.Bootstrap(h.state, cluster))
 		w.start(h)
 	}
+	w.after(auditInterval, w.tendFormat)
 }
 
 // running returns the processes that are up, paused or not.

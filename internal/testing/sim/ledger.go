@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"time"
@@ -30,7 +31,11 @@ type ledger struct {
 // tenancy is the life of one lease.
 type tenancy struct {
 	id, ttlSeconds int64
-	revoked        bool
+	// exactTTL, unless zero, stands in for the seconds.
+	exactTTL time.Duration
+	revoked  bool
+	// unwanted marks the lease of a Txn that fails, which must never exist.
+	unwanted bool
 	// promised is the TTL from when the last acknowledged grant or renewal was
 	// sent. The lease must not end before it.
 	promised time.Duration
@@ -52,7 +57,9 @@ func (g *ledger) excused() time.Duration {
 	return g.leaderless + time.Duration(g.elections)*replica.ClockWindow
 }
 
-func (l *tenancy) ttl() time.Duration { return time.Duration(l.ttlSeconds) * time.Second }
+func (l *tenancy) ttl() time.Duration {
+	return cmp.Or(l.exactTTL, time.Duration(l.ttlSeconds)*time.Second)
+}
 
 func (l *tenancy) promise(sent time.Duration) { l.promised = max(l.promised, sent+l.ttl()) }
 

@@ -36,10 +36,16 @@ type digest struct {
 	term                                     uint64
 	revision, compacted, clock, logicalBytes int64
 	keys, leases, members                    int
+	format                                   uint32
+	authRevision                             uint64
+	authEnabled                              bool
 }
 
 func digestOf(v *state.View) digest {
-	return digest{v.Term, v.KV.Revision(), v.KV.Compacted(), v.ClockMicros, v.LogicalBytes(), v.KV.Len(), v.Leases.Len(), len(v.Cluster.Members)}
+	return digest{
+		v.Term, v.KV.Revision(), v.KV.Compacted(), v.ClockMicros, v.LogicalBytes(), v.KV.Len(), v.Leases.Len(), len(v.Cluster.Members),
+		v.Cluster.Format, v.Auth.Revision(), v.Auth.Enabled(),
+	}
 }
 
 func (w *world) newOracle(cluster *member.Cluster) *oracle {
@@ -73,6 +79,8 @@ func (o *oracle) follow(log *raftlog.Log, committed uint64) {
 		w.log("entry %d term %d: %d commands, %d µs", e.GetIndex(), e.GetTerm(), len(entry.Commands), entry.ElapsedMicros)
 		o.log, o.digests = append(o.log, w.decode(outcome.Events)...), append(o.digests, digestOf(outcome.View))
 		w.auditEntry(&entry, before, outcome.View)
+		w.auditFormat(&entry, before, outcome.View)
+		w.auditAccess(&entry, outcome.View)
 	}
 }
 
@@ -110,7 +118,7 @@ func (w *world) unsettled() error {
 			return fmt.Errorf("convergence: member %d has not answered %d requests", m.ID, len(p.calls))
 		}
 	}
-	return nil
+	return w.unraised()
 }
 
 // checkStores compares every row, once background compaction has finished.

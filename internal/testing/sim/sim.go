@@ -57,6 +57,9 @@ type world struct {
 	leases  *ledger
 	ops     []*history.Op
 	serial  int64
+
+	upgrades upgrades
+	access   access
 }
 
 // Run simulates one seed. It writes what happens to trace, unless that is nil.
@@ -79,7 +82,7 @@ func Run(seed uint64, trace io.Writer) (counts Counts, err error) {
 	for w.failure == nil && w.unsettled() != nil && w.now < w.duration+settleTime {
 		w.runUntil(w.now + 200*ms)
 	}
-	for _, check := range []func() error{w.unsettled, w.checkStores, w.checkHistory, w.checkLeases, w.checkLocks} {
+	for _, check := range []func() error{w.unsettled, w.checkStores, w.checkHistory, w.checkLeases, w.checkFailedTxns, w.checkLocks} {
 		if w.failure == nil {
 			w.check(check())
 		}

@@ -40,6 +40,8 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 		"operation", "renewal", "expiry", "watch event", "watcher compacted", "fenced write", "compaction",
 		"storm", "one-way partition", "isolation", "pause", "log stall", "state stall", "crash", "crash of all",
 		"handover", "flap", "membership change", "snapshot installed", "crash during an install",
+		"upgrade", "rollback", "hold lifted", "format raised", "old member stopped by the raise",
+		"lease from a TTL", "failed Txn with a TTL", "auth change", "caller refused", "caller admitted by a role",
 	} {
 		if total[what] == 0 {
 			t.Errorf("no seed reached: %s", what)
