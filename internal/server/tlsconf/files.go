@@ -117,29 +117,6 @@ func parsePool(files [][]byte) (*x509.CertPool, error) {
 	return pool, nil
 }
 
-// serials is a set of certificate serial numbers, in decimal.
-type serials map[string]bool
-
-// parseCRL takes the lists at their word, whoever signed them: the file is the
-// operator's, and all that it can do is refuse more.
-func parseCRL(files [][]byte) (serials, error) {
-	lists := pemBlocks(files[0], "X509 CRL")
-	if len(lists) == 0 {
-		lists = files // DER
-	}
-	revoked := serials{}
-	for _, der := range lists {
-		list, err := x509.ParseRevocationList(der)
-		if err != nil {
-			return nil, err
-		}
-		for _, entry := range list.RevokedCertificateEntries {
-			revoked[entry.SerialNumber.String()] = true
-		}
-	}
-	return revoked, nil
-}
-
 func pemBlocks(data []byte, kind string) (found [][]byte) {
 	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == kind {

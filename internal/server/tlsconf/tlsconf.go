@@ -36,7 +36,7 @@ type Options struct {
 	TrustedCAFile string
 	// ClientCertAuth makes a client certificate mandatory.
 	ClientCertAuth bool
-	// CRLFile lists revoked serial numbers, in PEM or DER.
+	// CRLFile lists revoked certificates, in PEM or DER.
 	CRLFile string
 	// AllowedCNs and AllowedHostnames, when set, admit only a certificate
 	// that carries one of the names.
@@ -61,7 +61,7 @@ type Source struct {
 	// Each is nil when its file is not configured.
 	serving, dialing *watched[*tls.Certificate]
 	trusted          *watched[*x509.CertPool]
-	revoked          *watched[serials]
+	revoked          *watched[revocations]
 }
 
 // Load reads the files once, so that a mistake stops the start rather than
@@ -154,7 +154,7 @@ func (s *Source) verify(state tls.ConnectionState) error {
 	revoked := s.revoked.current()
 	// A verified chain may hold intermediates that the other end did not send.
 	for _, cert := range slices.Concat(state.PeerCertificates, slices.Concat(state.VerifiedChains...)) {
-		if revoked[cert.SerialNumber.String()] {
+		if revoked.has(cert) {
 			return fmt.Errorf("certificate with serial %x is revoked", cert.SerialNumber)
 		}
 	}
