@@ -7,9 +7,7 @@ import (
 	"io"
 	"maps"
 	"os"
-	"regexp"
 	"slices"
-	"sort"
 	"strings"
 	"time"
 	"unicode"
@@ -67,7 +65,7 @@ func (l loader) readFile(path string) ([]assignment, error) {
 func (l loader) readYAML(path string, data []byte) ([]assignment, error) {
 	documents, err := decode(data)
 	if err != nil {
-		return nil, fmt.Errorf("%s:%d: not valid YAML: %s", path, faultyLine(data, err), bareMessage(err))
+		return nil, fmt.Errorf("%s is not valid YAML: %w", path, err)
 	}
 	r := &fileReader{loader: l, path: path}
 	for i, doc := range documents {
@@ -98,30 +96,6 @@ func decode(data []byte) ([]*yaml.Node, error) {
 			roots = append(roots, root)
 		}
 	}
-}
-
-var yamlPosition = regexp.MustCompile(`^yaml: (line \d+: )?`)
-
-func bareMessage(err error) string {
-	if strings.Contains(err.Error(), "UTF-8") {
-		return "the text is not in UTF-8"
-	}
-	return yamlPosition.ReplaceAllString(err.Error(), "")
-}
-
-// faultyLine finds the first line with which the file fails as the whole did.
-// The parser's own line is often absent, or is where the enclosing block began.
-func faultyLine(data []byte, whole error) int {
-	var ends []int
-	end := 0
-	for line := range bytes.Lines(data) {
-		end += len(line)
-		ends = append(ends, end)
-	}
-	return 1 + sort.Search(len(ends)-1, func(i int) bool {
-		_, err := decode(data[:ends[i]])
-		return err != nil && bareMessage(err) == bareMessage(whole)
-	})
 }
 
 func isEmpty(n *yaml.Node) bool {

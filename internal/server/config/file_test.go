@@ -89,9 +89,9 @@ func TestFileErrorsNameTheLine(t *testing.T) {
 	for content, want := range map[string]string{
 		"name: a\ndata_dir: b":                              `c.yaml:2: unknown setting "data_dir"; did you mean data-dir?`,
 		"\n\nsnapshot-count: many":                          `c.yaml:3: snapshot-count: cannot use "many"`,
-		"cors: *\nname: a\n":                                "c.yaml:1: not valid YAML",
-		"name: a\nmetrics: basic\n\tcors: b\nwal-dir: c":    "c.yaml:3: not valid YAML",
-		"name: a\nwal-dir: caf\xe9\ncors: b\n":              "c.yaml:2: not valid YAML",
+		"cors: *\nname: a\n":                                "c.yaml is not valid YAML",
+		"name: a\nmetrics: basic\n\tcors: b\nwal-dir: c":    "c.yaml is not valid YAML: yaml: line 2: found a tab",
+		"name: a\nwal-dir: caf\xe9\ncors: b\n":              "UTF-8",
 		"name: a\n---\nname: b":                             "c.yaml:3: a second document",
 		"ETCD_NAME=a":                                       `c.yaml:1: want lines of the form "key: value"`,
 		"name: [a, b]":                                      "c.yaml:1: name: want a single value",
