@@ -12,6 +12,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"golang.org/x/time/rate"
 )
 
 const (
@@ -46,7 +47,7 @@ type gate struct {
 	log   *slog.Logger
 
 	open         atomic.Int64
-	lastWarning  atomic.Int64 // Unix seconds
+	warnings     *rate.Limiter
 	full, failed prometheus.Counter
 
 	ctx     context.Context
@@ -55,7 +56,7 @@ type gate struct {
 }
 
 func newGate(name string, limit int64, log *slog.Logger, reg prometheus.Registerer) *gate {
-	g := &gate{limit: limit, log: log.With("listener", name)}
+	g := &gate{limit: limit, log: log.With("listener", name), warnings: rate.NewLimiter(rate.Every(time.Second), 1)}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	metrics, labels := promauto.With(reg), prometheus.Labels{"listener": name}
 	metrics.NewGaugeFunc(prometheus.GaugeOpts{
@@ -141,7 +142,7 @@ func (g *gate) admit(c *conn, s *socket, to routes, full bool) {
 
 // warn logs at most once a second, since strangers decide how often it is called.
 func (g *gate) warn(message string, args ...any) {
-	if now := time.Now().Unix(); g.lastWarning.Swap(now) != now && g.ctx.Err() == nil {
+	if g.ctx.Err() == nil && g.warnings.Allow() {
 		g.log.Warn(message, args...)
 	}
 }
