@@ -62,7 +62,7 @@ func (s *Server) newFrontend(services *api.API, profiles http.Handler, traced []
 	// Base64 adds a third, and the rest leaves room for field names and for
 	// the excess that the API reads in order to refuse it in etcd's words.
 	json, err := gateway.New(gatewayConn, gateway.Options{
-		MaxDocumentBytes: 2*int64(s.cfg.MaxRequestBytes) + 1<<20, Origins: s.cfg.CORS, Metrics: s.metrics,
+		MaxDocumentBytes: 2*int64(s.cfg.MaxRequestBytes) + 1<<20, Metrics: s.metrics,
 	})
 	if err != nil {
 		_ = gatewayConn.Close()

@@ -188,6 +188,14 @@ func TestBrowserRules(t *testing.T) {
 			t.Errorf("origin %s is answered with %q", origin, got)
 		}
 	}
+	// A page may send plain text anywhere without asking first.
+	const key, plain = `{"key":"aw=="}`, "text/plain"
+	w.post("/v3/kv/put", key, "Origin", allowed).want(t, 200, "")
+	for _, origin := range []string{other, "null"} {
+		w.post("/v3/kv/deleterange", key, "Origin", origin, "Content-Type", plain).want(t, 403, "--cors")
+	}
+	w.post("/v3/kv/range", key).want(t, 200, `"count":"1"`)
+	w.get("/health", "Origin", other).want(t, 200, "")
 	w.get("/v3/watch", "Origin", other, "Upgrade", "websocket").want(t, 403, "--cors")
 	dialSocket(t, w, "/v3/watch", &websocket.DialOptions{HTTPHeader: http.Header{"Origin": {allowed}}})
 

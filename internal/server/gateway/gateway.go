@@ -43,8 +43,6 @@ var anySize = grpc.MaxCallRecvMsgSize(math.MaxInt32)
 type Options struct {
 	// MaxDocumentBytes bounds one JSON request, and a body of declared length.
 	MaxDocumentBytes int64
-	// Origins may open WebSockets from a browser.
-	Origins Allowlist
 	// Metrics receives the gateway's series. Nil exports none.
 	Metrics prometheus.Registerer
 }

@@ -9,21 +9,15 @@ import (
 	"strings"
 
 	"github.com/coder/websocket"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 )
 
 func (g *Gateway) serveWebSocket(w http.ResponseWriter, r *http.Request, rt route) {
-	// Browsers do not apply CORS to WebSockets, so the server has to.
-	if origin := r.Header.Get("Origin"); origin != "" && !g.opts.Origins.Allows(origin) {
-		writeError(w, status.Errorf(codes.PermissionDenied, "origin %q is not listed in --cors", origin))
-		return
-	}
 	// A browser cannot set headers here, and offers "Bearer, TOKEN" as subprotocols.
 	if token, ok := strings.CutPrefix(r.Header.Get("Sec-WebSocket-Protocol"), "Bearer,"); ok {
 		r = r.Clone(r.Context())
 		r.Header.Set("Authorization", strings.TrimSpace(token))
 	}
+	// Guard has checked the origin.
 	conn, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{"Bearer"}, InsecureSkipVerify: true})
 	if err != nil {
 		return // Accept has answered
