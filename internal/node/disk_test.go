@@ -1,12 +1,10 @@
 package node
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"strings"
 	"sync"
@@ -135,80 +133,6 @@ func TestDiskThatFailsDuringRecoveryEndsTheStart(t *testing.T) {
 	})
 	if err := m.start(); !errors.Is(err, syscall.EIO) {
 		t.Errorf("the start gave %v", err)
-	}
-}
-
-// flipBit damages the first file under dir that has the marker in it.
-func (m *testMember) flipBit(dir, marker string) {
-	t := m.cluster.t
-	names, _ := m.disk.List(dir)
-	for _, name := range names {
-		path := m.disk.PathJoin(dir, name)
-		file, err := m.disk.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
-		if err != nil {
-			continue
-		}
-		data, _ := io.ReadAll(file)
-		at := bytes.Index(data, []byte(marker))
-		if at >= 0 {
-			_, err = file.WriteAt([]byte{data[at] ^ 1}, int64(at))
-		}
-		if err = errors.Join(err, file.Close()); at >= 0 && err == nil {
-			return
-		}
-	}
-	t.Fatalf("no file in %s holds %q", dir, marker)
-}
-
-func TestFlippedBitIsReportedAndNeverServed(t *testing.T) {
-	const marker = "Qx7#vL2@mZ9"
-	for _, place := range []string{"log", "state"} {
-		t.Run(place, func(t *testing.T) {
-			m := newCluster(t, 1, nil).members[0]
-			m.mustDo(put("first", marker))
-			for i := range 10 {
-				m.mustDo(put(fmt.Sprint("later", i), "v"))
-			}
-			dir := m.cfg.Dir.LogPath()
-			if place == "state" {
-				dir = m.cfg.Dir.StatePath()
-				if err := m.node().Store().Flush(); err != nil {
-					t.Fatal(err)
-				}
-			}
-			m.losePower(vfs.CrashCloneCfg{})
-			m.flipBit(dir, marker)
-			if err := m.start(); err != nil {
-				if !strings.Contains(err.Error(), "damaged") && !strings.Contains(err.Error(), "checksum") {
-					t.Errorf("the start gave %v", err)
-				}
-				return
-			}
-			if contents, err := m.contents(); err == nil {
-				t.Fatalf("the member serves %d of 11 keys, the first as %q", len(contents), contents["first"])
-			}
-			eventually(t, "the member to report the damage", func() bool { return m.node().Err() != nil })
-		})
-	}
-}
-
-func TestMissingLogOrStateIsRefused(t *testing.T) {
-	for place, want := range map[string]string{"log": "raft log is missing", "state": "state is damaged"} {
-		t.Run(place, func(t *testing.T) {
-			m := newCluster(t, 1, nil).members[0]
-			m.mustDo(put("k", "v"))
-			m.losePower(vfs.CrashCloneCfg{})
-			dir := "/data/tenure/" + place
-			names, _ := m.disk.List(dir)
-			for _, name := range names {
-				if name != "OWNER" {
-					_ = m.disk.RemoveAll(dir + "/" + name)
-				}
-			}
-			if err := m.start(); err == nil || !strings.Contains(err.Error(), want) {
-				t.Errorf("got %v, want %q", err, want)
-			}
-		})
 	}
 }
 

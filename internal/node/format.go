@@ -36,6 +36,9 @@ func (n *Node) followFormat(format uint32) error {
 	if err := n.cfg.Dir.RaiseFormat(format); err != nil {
 		return err
 	}
+	if err := n.log.UseFormat2(); err != nil {
+		return err
+	}
 	n.logger.Info("the cluster's format was raised; releases that lack it can no longer run this member", "format", format)
 	return nil
 }

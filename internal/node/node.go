@@ -81,7 +81,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	n.metrics = newMetrics(cfg.Metrics)
 	if err := n.start(ctx); err != nil {
 		n.halt(err)
-		return nil, errors.Join(err, n.closeDisks())
+		return nil, errors.Join(n.withRepair(err), n.closeDisks())
 	}
 	return n, nil
 }
@@ -121,6 +121,7 @@ func (n *Node) start(ctx context.Context) error {
 	n.spawn("joining the cluster", n.publishSelf)
 	n.spawn("raising the format", n.raiseFormat)
 	n.spawn("the disk guard", n.guardDisk)
+	n.spawn("checking the raft log", n.verifyLog)
 	n.spawn("auto-compaction", n.autoCompact)
 	n.spawn("the corruption check", n.checkPeriodically)
 	n.leaveIfRemoved(view.Cluster)
@@ -205,7 +206,7 @@ func (n *Node) Done() <-chan struct{} { return n.ctx.Done() }
 // Err returns why the member stopped by itself, or nil.
 func (n *Node) Err() error {
 	if cause := context.Cause(n.ctx); !errors.Is(cause, errStopped) {
-		return cause
+		return n.withRepair(cause)
 	}
 	return nil
 }

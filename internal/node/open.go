@@ -16,6 +16,7 @@ import (
 	"github.com/tenure-db/tenure/internal/storage/journal"
 	"github.com/tenure-db/tenure/internal/storage/pebblestore"
 	"github.com/tenure-db/tenure/internal/storage/raftlog"
+	"github.com/tenure-db/tenure/internal/wire"
 )
 
 const (
@@ -35,7 +36,10 @@ func (n *Node) openData(ctx context.Context) (_ *replica.Applier, err error) {
 			return nil, err
 		}
 	}
-	options := pebblestore.Options{FS: dir.FS(), CacheBytes: caches.blocks, Logger: n.logger, OnFatal: n.halt, GiveUp: n.ctx.Done()}
+	options := pebblestore.Options{
+		FS: dir.FS(), CacheBytes: caches.blocks, Logger: n.logger, MustExist: known,
+		OnFatal: n.halt, GiveUp: n.ctx.Done(),
+	}
 	if n.store, err = pebblestore.Open(dir.StatePath(), options); err != nil {
 		return nil, err
 	}
@@ -51,12 +55,12 @@ func (n *Node) openData(ctx context.Context) (_ *replica.Applier, err error) {
 			return nil, err
 		}
 	}
-	if n.log, err = raftlog.Open(journal.Options{FS: dir.FS(), Dir: dir.LogPath()}, caches.logTail); err != nil {
-		return nil, fmt.Errorf("open the raft log in %s: %w", dir.LogPath(), err)
+	applier, err := n.recoverState()
+	if errors.Is(err, journal.ErrDamaged) && n.cfg.ForceNewCluster {
+		applier, err = n.salvage(err)
 	}
-	applier, err := replica.Recover(n.log, n.store, state.Options{CacheBytes: caches.values}, n.origin)
 	if err != nil {
-		return nil, fmt.Errorf("data directory %s: %w", dir.Path(), err)
+		return nil, err
 	}
 	if n.cfg.ForceNewCluster {
 		n.logger.Warn("forcing a new cluster of this member alone; remove --force-new-cluster before adding others")
@@ -65,6 +69,24 @@ func (n *Node) openData(ctx context.Context) (_ *replica.Applier, err error) {
 		}
 	}
 	return applier, n.followFormat(applier.View().Cluster.Format)
+}
+
+func (n *Node) logOptions() journal.Options {
+	dir := n.cfg.Dir
+	return journal.Options{FS: dir.FS(), Dir: dir.LogPath(), Format2: dir.Format() >= wire.Format2}
+}
+
+// recoverState opens the log, and brings the state up to date with it.
+func (n *Node) recoverState() (applier *replica.Applier, err error) {
+	n.log, err = raftlog.Open(n.logOptions(), n.cfg.caches().logTail)
+	if err != nil {
+		return nil, fmt.Errorf("open the raft log in %s: %w", n.cfg.Dir.LogPath(), err)
+	}
+	applier, err = replica.Recover(n.log, n.store, state.Options{CacheBytes: n.cfg.caches().values}, n.origin)
+	if err != nil {
+		return nil, fmt.Errorf("load %s and %s: %w", n.cfg.Dir.StatePath(), n.cfg.Dir.LogPath(), err)
+	}
+	return applier, nil
 }
 
 func (n *Node) closeDisks() (err error) {

@@ -61,9 +61,7 @@ func (n *Node) refused(cause error) {
 
 // mustRejoin tells the operator of a member that lost data what to do.
 func (n *Node) mustRejoin(cause error) error {
-	return fmt.Errorf("%w; it cannot vote safely under its old ID, so replace it: run `etcdctl member remove %x` "+
-		"and `etcdctl member add`, then start it on an empty data directory with --initial-cluster-state=existing",
-		cause, n.id.MemberID)
+	return fmt.Errorf("%w; it cannot vote safely under its old ID, so replace it: %s", cause, n.rejoinSteps())
 }
 
 func (n *Node) sendSnapshot(m *raftpb.Message) {

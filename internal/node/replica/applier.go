@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tenure-db/tenure/internal/state"
+	"github.com/tenure-db/tenure/internal/storage/journal"
 	"github.com/tenure-db/tenure/internal/storage/raftlog"
 	"github.com/tenure-db/tenure/internal/storage/store"
 	"github.com/tenure-db/tenure/internal/wire"
@@ -45,9 +46,14 @@ func Recover(log *raftlog.Log, s store.Store, options state.Options, origin uint
 	term, err := log.Term(view.Index)
 	switch {
 	case view.Index < base:
-		return nil, fmt.Errorf("the state is damaged: it ends at entry %d, but the raft log starts after %d", view.Index, base)
+		return nil, fmt.Errorf("the state is %w: it ends at entry %d, but the raft log starts after %d", store.ErrDamaged, view.Index, base)
 	case view.Index > 1 && log.HardState().Term == 0:
-		return nil, errors.New("the raft log is missing, and with it this member's votes and newest writes")
+		return nil, fmt.Errorf("it is %w: the raft log is missing, and with it this member's votes and newest writes", journal.ErrDamaged)
+	case view.Index > 1 && (view.Term > log.HardState().Term || err != nil && ledAlone(view, log)):
+		// A snapshot's term is saved before its rows, and nobody sends one to a
+		// member that leads alone.
+		return nil, fmt.Errorf("the raft log is %w: it is older than the state, which has entry %d of term %d",
+			journal.ErrDamaged, view.Index, view.Term)
 	case err != nil || term != view.Term:
 		// The state is new: just founded or restored, or a snapshot whose
 		// install was cut short before the log was reset.
@@ -56,6 +62,10 @@ func Recover(log *raftlog.Log, s store.Store, options state.Options, origin uint
 		}
 	}
 	return a, a.replay(log, log.HardState().Commit)
+}
+
+func ledAlone(view *state.View, log *raftlog.Log) bool {
+	return len(view.Cluster.Members) == 1 && view.Cluster.Members[0].ID == log.HardState().Vote
 }
 
 func (a *Applier) open() (err error) {

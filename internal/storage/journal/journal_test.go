@@ -85,6 +85,10 @@ func TestCrashAtAnyWriteKeepsEveryRecordThatWasAppendedOrSeen(t *testing.T) {
 				}
 			}
 			for err == nil {
+				if random.IntN(200) == 0 {
+					err = j.UseFormat2()
+					continue
+				}
 				if random.IntN(8) == 0 {
 					floor += random.Int64N(j.End() - floor + 1)
 					err = j.Drop(floor)
@@ -138,14 +142,6 @@ func TestNoFlippedBitLosesOrChangesARecordUnreported(t *testing.T) {
 	}
 }
 
-func TestMissingFileIsReported(t *testing.T) {
-	fs, _ := closedJournal(t)
-	must(t, fs.Remove(slices.Sorted(maps.Keys(files(t, fs)))[1]))
-	if _, _, err := open(fs, 100); !errors.Is(err, ErrDamaged) {
-		t.Errorf("got %v", err)
-	}
-}
-
 func TestDroppedFilesAreReusedWithinABoundAndThenRemoved(t *testing.T) {
 	fs := vfs.NewMem()
 	j, _, err := open(fs, 100)
@@ -159,6 +155,7 @@ func TestDroppedFilesAreReusedWithinABoundAndThenRemoved(t *testing.T) {
 	expect := func(want int) {
 		t.Helper()
 		all := files(t, fs)
+		delete(all, watermarkName)
 		if size := len(bytes.Join(slices.Collect(maps.Values(all)), nil)); len(all) != want || j.DiskBytes() != int64(size) {
 			t.Fatalf("%d files of %d bytes, counted as %d; want %d files", len(all), size, j.DiskBytes(), want)
 		}

@@ -8,6 +8,8 @@ import (
 	"hash/crc32"
 	"io"
 	"math/rand/v2"
+	"sync"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -22,10 +24,16 @@ import (
 // nor a client's value can therefore pass for a frame.
 type segment struct {
 	file  vfs.File
-	path  string
+	name  atomic.Pointer[string]
 	start int64
 	size  int64 // Of the file.
 	tag   tag
+	// syncedBytes is the least that the file must hold.
+	syncedBytes atomic.Int64
+
+	// reading keeps the file open under its readers.
+	reading sync.RWMutex
+	closed  bool
 }
 
 type tag [8]byte
@@ -34,9 +42,6 @@ const (
 	tagOffset        = 4
 	lengthOffset     = 12
 	frameHeaderBytes = 16
-
-	// unknownEnd stands for the end of the newest segment.
-	unknownEnd = -1
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -52,16 +57,48 @@ func openSegment(fs vfs.FS, path string, start int64) (*segment, error) {
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return &segment{file: file, path: path, start: start, size: info.Size()}, nil
+	s := &segment{file: file, start: start, size: info.Size()}
+	s.name.Store(&path)
+	return s, nil
+}
+
+func (s *segment) path() string { return *s.name.Load() }
+
+func (s *segment) close() error {
+	s.reading.Lock()
+	defer s.reading.Unlock()
+	s.closed = true
+	return s.file.Close()
+}
+
+func (s *segment) writeAndSync(frame []byte, offset int64) error {
+	if _, err := s.file.WriteAt(frame, offset); err != nil {
+		return err
+	}
+	if err := s.file.SyncData(); err != nil {
+		return err
+	}
+	s.syncedBytes.Store(offset + int64(len(frame)))
+	return nil
 }
 
 func (s *segment) header() []byte { return binary.BigEndian.AppendUint64(nil, uint64(s.start)) }
 
 func (s *segment) readAt(p []byte, offset int64) error {
-	if n, err := s.file.ReadAt(p, offset); n < len(p) {
-		return fmt.Errorf("read %s: %w", s.path, errors.Join(err, io.ErrUnexpectedEOF))
+	s.reading.RLock()
+	defer s.reading.RUnlock()
+	if s.closed {
+		return fmt.Errorf("%s has been dropped", s.path())
 	}
-	return nil
+	n, err := s.file.ReadAt(p, offset)
+	switch {
+	case n == len(p):
+		return nil
+	case err == nil || errors.Is(err, io.EOF):
+		return s.damagedAt(int(offset) + n)
+	default:
+		return fmt.Errorf("read %s: %w", s.path(), err)
+	}
 }
 
 func appendFrame(b []byte, t tag, parts [][]byte) []byte {
@@ -70,11 +107,15 @@ func appendFrame(b []byte, t tag, parts [][]byte) []byte {
 	for _, part := range parts {
 		b = append(b, part...)
 	}
-	frame := b[start:]
+	sealFrame(b[start:], t)
+	return b
+}
+
+// sealFrame fills in the header of a frame whose record is in place.
+func sealFrame(frame []byte, t tag) {
 	copy(frame[tagOffset:], t[:])
 	binary.BigEndian.PutUint32(frame[lengthOffset:], uint32(len(frame)-frameHeaderBytes))
 	binary.BigEndian.PutUint32(frame, crc32.Checksum(frame[tagOffset:], castagnoli))
-	return b
 }
 
 // parseFrame returns the record of the frame that b starts with, if it is whole.
@@ -89,35 +130,37 @@ func parseFrame(b []byte, t tag) (record []byte, ok bool) {
 	return b[frameHeaderBytes:end], true
 }
 
-// replay reads the file into data, visits its records, and returns the position
-// after them. That must be until, where the next segment starts.
-func (s *segment) replay(data []byte, until int64, visit func(int64, []byte) error) (end int64, err error) {
+// replay reads the file into data and visits its records. It returns the position
+// after them, and the frame just before that.
+func (s *segment) replay(data []byte, visit func(int64, []byte) error) (end int64, lastFrame []byte, err error) {
 	if err := s.readAt(data, 0); err != nil {
-		return 0, err
+		return 0, nil, err
 	}
 	copy(s.tag[:], data[min(tagOffset, len(data)):])
 	header, ok := parseFrame(data, s.tag)
 	if !ok || !bytes.Equal(header, s.header()) {
-		return 0, s.damagedAt(0)
+		return 0, nil, s.damagedAt(0)
 	}
 	offset := frameHeaderBytes + len(header)
+	lastFrame = data[:offset]
 	for {
 		record, ok := parseFrame(data[offset:], s.tag)
 		if !ok {
 			break
 		}
-		if offset += frameHeaderBytes; len(record) > 0 {
-			if err := visit(s.start+int64(offset), record); err != nil {
-				return 0, err
+		if len(record) > 0 {
+			if err := visit(s.start+int64(offset+frameHeaderBytes), record); err != nil {
+				return 0, nil, err
 			}
 		}
-		offset += len(record)
+		lastFrame = data[offset:][:frameHeaderBytes+len(record)]
+		offset += len(lastFrame)
 	}
-	end = s.start + int64(offset)
-	if (until != unknownEnd && until != end) || s.hasFrame(data[offset:]) {
-		return 0, s.damagedAt(offset)
+	if s.hasFrame(data[offset:]) {
+		return 0, nil, s.damagedAt(offset)
 	}
-	return end, nil
+	s.syncedBytes.Store(int64(offset))
+	return s.start + int64(offset), lastFrame, nil
 }
 
 // hasFrame tells damage from a write that a crash cut short. Each frame is synced
@@ -137,5 +180,5 @@ func (s *segment) hasFrame(rest []byte) bool {
 }
 
 func (s *segment) damagedAt(offset int) error {
-	return fmt.Errorf("the file %s is %w at byte %d, or the one after it is missing", s.path, ErrDamaged, offset)
+	return fmt.Errorf("the file %s is %w at byte %d", s.path(), ErrDamaged, offset)
 }

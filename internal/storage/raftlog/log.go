@@ -21,7 +21,8 @@ const entryOverheadBytes = 128
 // HardState is what raft must remember besides its entries.
 type HardState struct{ Term, Vote, Commit uint64 }
 
-// Log has one writer and any number of readers.
+// Log has one writer and any number of readers. A reader never waits for the
+// writer's disk, and only Entries waits for a read.
 type Log struct {
 	disk         *journal.Journal
 	tailMaxBytes int64
@@ -42,7 +43,7 @@ func Open(o journal.Options, tailBytes int64) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := r.check(); err != nil {
+	if err := r.check(disk.PathOf(0)); err != nil {
 		return nil, errors.Join(err, disk.Close())
 	}
 	l := &Log{disk: disk, tailMaxBytes: tailBytes, hard: r.hard, base: r.base, marks: []mark{{term: r.baseTerm}}}
@@ -84,7 +85,8 @@ func (l *Log) Append(hard HardState, entries []*raftpb.Entry) error {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.hard, position = hard, position+summaryBytes
+	l.hard = hard
+	position += summaryBytes
 	for _, e := range entries {
 		replaced := int(l.last() + 1 - e.GetIndex())
 		l.marks = l.marks[:len(l.marks)-replaced]
@@ -97,7 +99,8 @@ func (l *Log) Append(hard HardState, entries []*raftpb.Entry) error {
 }
 
 func (l *Log) write(s summary, entries []*raftpb.Entry) (position int64, err error) {
-	if position, err = l.disk.Append(encodeRecord(s, entries)...); err != nil {
+	position, err = l.disk.Append(encodeRecord(s, entries)...)
+	if err != nil {
 		return 0, fmt.Errorf("write the raft log: %w", err)
 	}
 	return position, nil
@@ -118,14 +121,18 @@ func (l *Log) Reset(index, term uint64) error {
 	hard := l.hard
 	hard.Commit = index
 	if hard.Term < term {
-		hard.Term, hard.Vote = term, 0
+		hard.Term = term
+		hard.Vote = 0
 	}
 	position, err := l.write(summary{hard, index, term, index}, nil)
 	if err != nil {
 		return err
 	}
 	l.mu.Lock()
-	l.hard, l.base, l.marks, l.tail = hard, index, []mark{{term: term}}, nil
+	l.hard = hard
+	l.base = index
+	l.marks = []mark{{term: term}}
+	l.tail = nil
 	l.mu.Unlock()
 	return l.disk.Drop(position)
 }
@@ -138,7 +145,8 @@ func (l *Log) Truncate(index uint64) error {
 	}
 	// Readers must learn that the entries are gone before they can miss them.
 	l.mu.Lock()
-	l.marks, l.base = slices.Clone(l.marks[index-l.base:]), index
+	l.marks = slices.Clone(l.marks[index-l.base:])
+	l.base = index
 	l.trimTail()
 	l.mu.Unlock()
 
@@ -157,6 +165,12 @@ func (l *Log) Truncate(index uint64) error {
 
 // Shrink gives back the space that truncation keeps for new entries.
 func (l *Log) Shrink() error { return l.disk.DropSpares() }
+
+// UseFormat2 is as in journal.Journal.
+func (l *Log) UseFormat2() error { return l.disk.UseFormat2() }
+
+// Verify is as in journal.Journal.
+func (l *Log) Verify() error { return l.disk.Verify() }
 
 // DiskBytes returns the space that the log's files take.
 func (l *Log) DiskBytes() int64 { return l.disk.DiskBytes() }
@@ -214,7 +228,8 @@ func (l *Log) Entries(lo, hi, maxBytes uint64) ([]*raftpb.Entry, error) {
 	entries := make([]*raftpb.Entry, len(onDisk), len(onDisk)+len(inMemory))
 	for i, m := range onDisk {
 		index := lo + uint64(i)
-		if entries[i], err = m.read(l.disk, index); err == nil {
+		entries[i], err = m.read(l.disk, index)
+		if err == nil {
 			continue
 		}
 		if base, _ := l.Span(); lo <= base {
@@ -223,6 +238,13 @@ func (l *Log) Entries(lo, hi, maxBytes uint64) ([]*raftpb.Entry, error) {
 		return nil, fmt.Errorf("read raft entry %d: %w", index, err)
 	}
 	return append(entries, inMemory...), nil
+}
+
+// InMemory reports whether Entries can answer from index on without the disk.
+func (l *Log) InMemory(index uint64) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return index <= l.base || index > l.last()-uint64(len(l.tail))
 }
 
 // locate narrows [lo, hi) to maxBytes, and splits it where the tail begins.
@@ -235,7 +257,8 @@ func (l *Log) locate(lo, hi, maxBytes uint64) (onDisk []mark, inMemory []*raftpb
 	case hi > l.last()+1 || lo >= hi:
 		return nil, nil, raft.ErrUnavailable
 	}
-	start, marks := l.marks[lo-1-l.base].end, l.marks[lo-l.base:hi-l.base]
+	start := l.marks[lo-1-l.base].end
+	marks := l.marks[lo-l.base : hi-l.base]
 	fit := sort.Search(len(marks), func(i int) bool { return uint64(marks[i].end-start) > maxBytes })
 	hi = lo + uint64(max(fit, 1))
 	first := l.last() + 1 - uint64(len(l.tail))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -105,6 +106,7 @@ func filled(t *testing.T) (*Log, journal.Options, []string) {
 		err = log.Append(HardState{Term: 1}, []*raftpb.Entry{{Index: new(index), Data: make([]byte, 300)}})
 	}
 	names, _ := disk.FS.List("/")
+	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasSuffix(name, ".log") })
 	if err != nil || len(names) != 3 {
 		t.Fatalf("%v, with files %v", err, names)
 	}
@@ -115,7 +117,7 @@ func filled(t *testing.T) (*Log, journal.Options, []string) {
 func TestLogWithoutItsOldestFileIsRefused(t *testing.T) {
 	_, disk, names := filled(t)
 	_ = disk.FS.Remove(names[0])
-	if _, err := Open(disk, 0); !errors.Is(err, journal.ErrDamaged) {
+	if _, err := Open(disk, 0); !errors.Is(err, journal.ErrDamaged) || !strings.Contains(err.Error(), "before /"+names[1]) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -142,5 +144,22 @@ func TestTruncationFreesFilesAndSurvivesACrash(t *testing.T) {
 	}
 	if base, last := log.Span(); base != 2 || last != 3 {
 		t.Errorf("the log spans (%d, %d]", base, last)
+	}
+}
+
+func TestSalvageKeepsOnlyWhatFollowsTheStateWithoutABreak(t *testing.T) {
+	for _, c := range []struct {
+		lostFile        int
+		state, wantLast uint64
+	}{{0, 0, 0}, {0, 1, 3}, {1, 0, 1}, {1, 2, 3}, {2, 0, 2}, {2, 3, 3}} {
+		_, disk, names := filled(t)
+		_ = disk.FS.Remove(names[c.lostFile])
+		log, err := Salvage(disk, c.state, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if base, last := log.Span(); base != c.state || last != c.wantLast {
+			t.Errorf("%+v: the log spans (%d, %d]", c, base, last)
+		}
 	}
 }

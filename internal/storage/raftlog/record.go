@@ -52,6 +52,43 @@ func encodeRecord(s summary, entries []*raftpb.Entry) [][]byte {
 	return parts
 }
 
+// storedEntry is an entry whose data is still part of a record.
+type storedEntry struct {
+	index, term uint64
+	kind        raftpb.EntryType
+	data        []byte
+	offset      int // Of the data in the record.
+}
+
+func decodeRecord(record []byte, visit func(storedEntry) error) (s summary, err error) {
+	if len(record) < summaryBytes {
+		return s, errMalformed
+	}
+	for i, n := range s.numbers() {
+		*n = binary.BigEndian.Uint64(record[8*i:])
+	}
+	for rest := record[summaryBytes:]; len(rest) > 0; {
+		if len(rest) < entryHeaderBytes {
+			return s, errMalformed
+		}
+		header := rest[:entryHeaderBytes]
+		rest = rest[entryHeaderBytes:]
+		length := binary.BigEndian.Uint32(header[17:])
+		if int64(length) > int64(len(rest)) {
+			return s, errMalformed
+		}
+		err := visit(storedEntry{
+			index: binary.BigEndian.Uint64(header), term: binary.BigEndian.Uint64(header[8:]), kind: raftpb.EntryType(header[16]),
+			data: rest[:length], offset: len(record) - len(rest),
+		})
+		if err != nil {
+			return s, err
+		}
+		rest = rest[length:]
+	}
+	return s, nil
+}
+
 // mark is what the log keeps in memory about every entry.
 type mark struct {
 	term uint64
@@ -73,7 +110,7 @@ func (m mark) read(j *journal.Journal, index uint64) (*raftpb.Entry, error) {
 		return nil, err
 	}
 	if crc32.Checksum(data, castagnoli) != m.checksum {
-		return nil, fmt.Errorf("it is %w", journal.ErrDamaged)
+		return nil, fmt.Errorf("the file %s is %w", j.PathOf(m.position), journal.ErrDamaged)
 	}
 	return &raftpb.Entry{Index: &index, Term: &m.term, Type: &m.kind, Data: data}, nil
 }
@@ -86,31 +123,21 @@ type recovery struct {
 	marks []mark
 }
 
-func (r *recovery) visit(position int64, record []byte) error {
-	if len(record) < summaryBytes {
-		return errMalformed
-	}
-	for i, n := range r.numbers() {
-		*n = binary.BigEndian.Uint64(record[8*i:])
-	}
-	for at := summaryBytes; at < len(record); {
-		header := record[at:]
-		if at += entryHeaderBytes; at > len(record) {
+func (r *recovery) visit(position int64, record []byte) (err error) {
+	r.summary, err = decodeRecord(record, func(e storedEntry) error {
+		if len(r.marks) == 0 || e.index < r.first {
+			r.first = e.index
+		}
+		if e.index-r.first > uint64(len(r.marks)) {
 			return errMalformed
 		}
-		index, length := binary.BigEndian.Uint64(header), binary.BigEndian.Uint32(header[17:])
-		if len(r.marks) == 0 || index < r.first {
-			r.first = index
-		}
-		if int64(length) > int64(len(record)-at) || index-r.first > uint64(len(r.marks)) {
-			return errMalformed
-		}
-		m := newMark(binary.BigEndian.Uint64(header[8:]), raftpb.EntryType(header[16]), record[at:][:length], position+int64(at))
-		r.marks, at = append(r.marks[:index-r.first], m), at+int(length)
-	}
-	from, to := r.countThrough(r.base), r.countThrough(r.last)
-	r.marks, r.first = r.marks[from:max(from, to)], r.first+from
-	return nil
+		r.marks = append(r.marks[:e.index-r.first], newMark(e.term, e.kind, e.data, position+int64(e.offset)))
+		return nil
+	})
+	from := r.countThrough(r.base)
+	r.marks = r.marks[from:max(from, r.countThrough(r.last))]
+	r.first += from
+	return err
 }
 
 // countThrough returns how many marks are for entries up to and including index.
@@ -118,9 +145,10 @@ func (r *recovery) countThrough(index uint64) uint64 {
 	return min(max(index+1, r.first)-r.first, uint64(len(r.marks)))
 }
 
-func (r *recovery) check() error {
+func (r *recovery) check(oldestFile string) error {
 	if uint64(len(r.marks)) != r.last-r.base {
-		return fmt.Errorf("it is %w: it has %d of the entries from %d to %d", journal.ErrDamaged, len(r.marks), r.base+1, r.last)
+		return fmt.Errorf("it is %w: it has %d of the entries from %d to %d, so the file before %s is missing",
+			journal.ErrDamaged, len(r.marks), r.base+1, r.last, oldestFile)
 	}
 	if r.hard.Commit > r.last {
 		return fmt.Errorf("it is %w: entry %d was committed, but it ends at %d", journal.ErrDamaged, r.hard.Commit, r.last)
