@@ -82,8 +82,19 @@ func TestForksBehaveAsIndependentSortedMaps(t *testing.T) {
 			}
 			from, count := rapid.IntRange(0, 900).Draw(t, "from"), rapid.SampledFrom([]int{1, 30, 600}).Draw(t, "count")
 			stride, remove := rapid.SampledFrom([]int{1, 37, 999}).Draw(t, "stride"), rapid.Bool().Draw(t, "remove")
+			var keys []int
 			for i := range count {
-				m.change(t, pair{(from + i*stride) % 1000, value}, remove)
+				keys = append(keys, (from+i*stride)%1000)
+			}
+			switch way := rapid.IntRange(0, 2).Draw(t, "way"); {
+			case remove && way == 1:
+				m.deleteSorted(t, keys)
+			case remove && way == 2:
+				m.deleteSlice(from, from+count)
+			default:
+				for _, key := range keys {
+					m.change(t, pair{key, value}, remove)
+				}
 			}
 		}
 		for _, m := range forks {
@@ -106,4 +117,26 @@ func (m *modelled) change(t *rapid.T, p pair, remove bool) {
 	if found != existed || old.value != want {
 		t.Fatalf("changing %d returned %v, %v; want %d, %v", p.key, old, found, want, existed)
 	}
+}
+
+func (m *modelled) deleteSorted(t *rapid.T, keys []int) {
+	slices.Sort(keys)
+	var spelled [][]byte
+	var got, want []pair
+	for _, key := range keys {
+		spelled = append(spelled, spell(key))
+		if value, ok := m.model[key]; ok {
+			want = append(want, pair{key, value})
+		}
+		delete(m.model, key)
+	}
+	m.tree.DeleteSorted(spelled, func(p pair) { got = append(got, p) })
+	if !slices.Equal(got, want) {
+		t.Fatalf("deleting %v removed %v, want %v", keys, got, want)
+	}
+}
+
+func (m *modelled) deleteSlice(from, to int) {
+	m.tree.DeleteSlice(m.tree.Rank(spell(from)), m.tree.Rank(spell(min(to, 999))))
+	maps.DeleteFunc(m.model, func(key, _ int) bool { return from <= key && key < min(to, 999) })
 }

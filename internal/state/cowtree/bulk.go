@@ -1,0 +1,123 @@
+package cowtree
+
+import (
+	"slices"
+	"sort"
+)
+
+// DeleteSlice removes the items at positions [from, to). Its cost does not
+// depend on how many they are.
+func (t *Tree[K, T]) DeleteSlice(from, to int) {
+	if t.root != nil && from < to {
+		t.ownRoot()
+		t.setRoot(t.cut(t.root, from, to))
+	}
+}
+
+// DeleteSorted removes the items with the given keys, which must ascend, and
+// calls removed with each in turn. It visits each node once at most, so for many
+// keys it costs far less than Delete.
+func (t *Tree[K, T]) DeleteSorted(keys []K, removed func(T)) {
+	if t.root != nil && len(keys) > 0 {
+		t.ownRoot()
+		t.setRoot(t.prune(t.root, keys, removed))
+	}
+}
+
+// cut and prune return what is left of n, or nil if nothing is. They leave n as it was.
+func (t *Tree[K, T]) cut(n *node[K, T], from, to int) *node[K, T] {
+	size := n.asBranch().size
+	switch {
+	case to <= 0 || from >= size:
+		return n
+	case from <= 0 && to >= size:
+		return nil
+	case n.branches == nil:
+		return newNode[K](t.owner, slices.Concat(n.items[:max(from, 0)], n.items[min(to, size):]), nil)
+	}
+	children := make([]*node[K, T], 0, maxWidth)
+	for _, b := range n.branches {
+		children = append(children, t.cut(b.child, from, to))
+		from -= b.size
+		to -= b.size
+	}
+	return t.parentOf(children)
+}
+
+func (t *Tree[K, T]) prune(n *node[K, T], keys []K, removed func(T)) *node[K, T] {
+	if len(keys) == 0 {
+		return n
+	}
+	if n.branches == nil {
+		return t.pruneLeaf(n, keys, removed)
+	}
+	children := make([]*node[K, T], 0, maxWidth)
+	for i, b := range n.branches {
+		below := len(keys)
+		if i+1 < len(n.items) {
+			below = sort.Search(len(keys), func(k int) bool { return n.items[i+1].Compare(keys[k]) <= 0 })
+		}
+		children = append(children, t.prune(b.child, keys[:below], removed))
+		keys = keys[below:]
+	}
+	return t.parentOf(children)
+}
+
+func (t *Tree[K, T]) pruneLeaf(n *node[K, T], keys []K, removed func(T)) *node[K, T] {
+	kept := make([]T, 0, maxWidth)
+	for items := n.items; len(items) > 0; {
+		order := -1
+		if len(keys) > 0 {
+			order = items[0].Compare(keys[0])
+		}
+		switch {
+		case order < 0:
+			kept = append(kept, items[0])
+			items = items[1:]
+		case order > 0:
+			keys = keys[1:]
+		default:
+			removed(items[0])
+			items = items[1:]
+			keys = keys[1:]
+		}
+	}
+	if len(kept) == 0 {
+		return nil
+	}
+	return newNode[K](t.owner, kept, nil)
+}
+
+// parentOf returns a node over the children that are not nil, with the narrow
+// ones merged, or nil if there are none.
+func (t *Tree[K, T]) parentOf(children []*node[K, T]) *node[K, T] {
+	var items []T
+	var branches []branch[K, T]
+	for _, child := range children {
+		if child != nil {
+			items = append(items, child.items[0])
+			branches = append(branches, child.asBranch())
+		}
+	}
+	if len(items) == 0 {
+		return nil
+	}
+	n := newNode(t.owner, items, branches)
+	for i := len(n.branches) - 1; i >= 0 && len(n.branches) > 1; i-- {
+		if len(n.branches[i].child.items) < minWidth {
+			n.mergeChildren(max(i-1, 0))
+		}
+	}
+	return n
+}
+
+func (t *Tree[K, T]) setRoot(root *node[K, T]) {
+	t.size = 0
+	if root != nil {
+		t.size = root.asBranch().size
+		for len(root.branches) == 1 {
+			root = root.branches[0].child
+		}
+	}
+	t.root = root
+}
