@@ -41,8 +41,9 @@ func txnRangeBytes(view *mvcc.View, r *pb.TxnRequest) (most int64) {
 			if len(read.GetRangeEnd()) == 0 || read.CountOnly {
 				continue
 			}
-			// Unsorted and at the current revision, which is cheap and near enough.
-			if s, err := view.Select(&pb.RangeRequest{Key: read.Key, RangeEnd: read.RangeEnd, Limit: read.Limit, KeysOnly: read.KeysOnly}); err == nil {
+			// Unsorted, which is cheap and near enough.
+			revision := min(read.Revision, view.Revision())
+			if s, err := view.Select(&pb.RangeRequest{Key: read.Key, RangeEnd: read.RangeEnd, Revision: revision, Limit: read.Limit, KeysOnly: read.KeysOnly}); err == nil {
 				total += s.Bytes()
 			}
 		}

@@ -84,6 +84,7 @@ func (n *Node) exportGauges() {
 	gauge("tenure_state_disk_bytes", "Space that the state takes on disk.", n.store.DiskBytes)
 	gauge("tenure_value_cache_bytes", "Values held in memory.", func() int64 { return n.View().KV.CachedBytes() })
 	gauge("tenure_cached_revisions", "Past revisions whose keys are held in memory for paged lists.", func() int64 { return int64(n.View().KV.CachedRevisions()) })
+	gauge("tenure_cached_history_positions", "Places in the history remembered for paged lists and for watchers that are catching up.", func() int64 { return int64(n.View().KV.CachedPositions()) })
 	gauge("etcd_debugging_mvcc_keys_total", "Live keys.", func() int64 { return int64(n.View().KV.Len()) })
 	gauge("etcd_debugging_mvcc_current_revision", "The store's revision.", func() int64 { return n.View().KV.Revision() })
 	gauge("etcd_debugging_mvcc_compact_revision", "The revision of the last compaction.", func() int64 { return max(n.View().KV.Compacted(), 0) })

@@ -137,15 +137,19 @@ func (m *Machine) expire(budget int) {
 
 func (m *Machine) endLease(id int64) {
 	m.keys.DeleteKeys(m.batch, m.leases.Keys(id))
-	m.followKeys()
+	// Removing the lease detaches all those keys at once.
 	m.leases.Remove(m.batch, id)
+	m.followed = len(m.keys.Pending())
 }
 
 // followKeys tells the leases of the latest key changes. Deriving attachments
 // from the changes means that no kind of write can forget them.
 func (m *Machine) followKeys() {
 	for events := m.keys.Pending(); m.followed < len(events); m.followed++ {
-		e := &events[m.followed]
-		m.leases.Move(e.Key, e.PrevLease, e.Lease)
+		if e := &events[m.followed]; e.Bulk != nil {
+			m.leases.Detach(e.Bulk.Leased())
+		} else {
+			m.leases.Move(e.Key, e.PrevLease, e.Lease)
+		}
 	}
 }

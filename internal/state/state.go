@@ -44,7 +44,8 @@ func (v *View) LogicalBytes() int64 {
 type Outcome struct {
 	View    *View
 	Results []Result
-	Events  []mvcc.Event
+	// Events may hold one that stands for many: see mvcc.Bulk.
+	Events []mvcc.Event
 	// Expired holds, for each lease that expired, how many microseconds late
 	// that was by the lease clock.
 	Expired []int64

@@ -73,17 +73,6 @@ func (b *Backend) ProposeEncoded(ctx context.Context, kind wire.Kind, request pr
 	return b.Do(ctx, wire.Command{Kind: kind, Body: body})
 }
 
-// Commit replicates a transaction. encoded may be nil.
-func (b *Backend) Commit(ctx context.Context, r *pb.TxnRequest, encoded []byte) (*pb.TxnResponse, error) {
-	result, err := b.ProposeEncoded(ctx, wire.Txn, r, encoded)
-	if err != nil {
-		return nil, err
-	}
-	response := result.Response.(*pb.TxnResponse)
-	response.Header = b.Header(result.Revision)
-	return response, nil
-}
-
 // Delete replicates a deletion.
 func (b *Backend) Delete(ctx context.Context, r *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
 	result, err := b.Propose(ctx, wire.DeleteRange, r)

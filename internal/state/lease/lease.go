@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"iter"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/tenure-db/tenure/internal/state/cowtree"
@@ -109,14 +110,31 @@ func (v *View) Get(id int64) (Lease, bool) {
 
 // Keys returns the keys attached to a lease, sorted.
 func (v *View) Keys(id int64) [][]byte {
-	var keys [][]byte
-	for a := range v.keys.From(attachment{id: id}) {
-		if a.id != id {
-			break
-		}
-		keys = append(keys, []byte(a.key))
+	from, to := v.attached(id)
+	if from == to {
+		return nil
+	}
+	// One allocation holds all the names.
+	bytes := 0
+	for a := range v.keys.Slice(from, to) {
+		bytes += len(a.key)
+	}
+	names := make([]byte, 0, bytes)
+	keys := make([][]byte, 0, to-from)
+	for a := range v.keys.Slice(from, to) {
+		names = append(names, a.key...)
+		keys = append(keys, slices.Clip(names[len(names)-len(a.key):]))
 	}
 	return keys
+}
+
+// attached returns the positions [from, to) of a lease's attachments.
+func (v *View) attached(id int64) (from, to int) {
+	from = v.keys.Rank(attachment{id: id})
+	if id == math.MaxInt64 {
+		return from, v.keys.Len()
+	}
+	return from, v.keys.Rank(attachment{id: id + 1})
 }
 
 // All yields the live leases in order of ID.

@@ -108,10 +108,11 @@ func (t *Table) Renew(b store.Batch, id, clockMicros int64) int64 {
 	return l.TTL()
 }
 
-// Remove drops a lease. The caller deletes and detaches its keys.
+// Remove drops a lease and detaches its keys, which the caller deletes.
 func (t *Table) Remove(b store.Batch, id int64) {
 	if l, ok := t.now.leases.Delete(id); ok {
 		t.deadlines.Delete(deadline{l.DeadlineMicros, id})
+		t.detachAll(id)
 		t.published = nil
 		b.Delete(t.rowKey(id))
 	}
@@ -125,22 +126,6 @@ func (t *Table) Due(clockMicros int64) (id, lateMicros int64, ok bool) {
 		return 0, 0, false
 	}
 	return d.id, clockMicros - d.micros, true
-}
-
-// Move records that a key left one lease for another. Zero means no lease.
-func (t *Table) Move(key []byte, from, to int64) {
-	if from == to {
-		return
-	}
-	t.published = nil
-	if from != 0 {
-		t.now.keys.Delete(attachment{from, string(key)})
-		t.weigh(from, -keyWeight(key))
-	}
-	if to != 0 {
-		t.now.keys.Set(attachment{to, string(key)})
-		t.weigh(to, keyWeight(key))
-	}
 }
 
 func (t *Table) fill(b store.Batch, l Lease, clockMicros int64) Lease {

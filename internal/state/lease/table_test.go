@@ -6,6 +6,7 @@ import (
 	"math"
 	"runtime"
 	"slices"
+	"strconv"
 	"testing"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -121,5 +122,41 @@ func TestLeaseOfPartOfASecondShowsTimeLeftUntilItIsDue(t *testing.T) {
 	l := Lease{TTLMicros: 300_000, DeadlineMicros: 300_000}
 	if fresh, nearlyDue, due := l.Remaining(0), l.Remaining(299_999), l.Remaining(300_000); fresh != 1 || nearlyDue != 1 || due != 0 {
 		t.Errorf("it shows %d, %d and %d seconds", fresh, nearlyDue, due)
+	}
+}
+
+func TestKeysLeaveInBulkAsTheyDoOneByOne(t *testing.T) {
+	var bulk, single Table
+	b := store.NewMemory().NewBatch()
+	ids := []int64{math.MinInt64, -1, 1, 2, math.MaxInt64}
+	for _, id := range ids {
+		grant(t, &bulk, b, id, 5, 0)
+	}
+	gone := map[string]int64{}
+	for i := range 1000 {
+		key, id := strconv.Itoa(i), ids[i%len(ids)]
+		bulk.Move([]byte(key), 0, id)
+		switch {
+		case i%3 == 0 || id == 1:
+			gone[key] = id
+		case id != -1 && id != math.MaxInt64:
+			single.Move([]byte(key), 0, id)
+		}
+	}
+	bulk.Detach(func(yield func([]byte, int64) bool) {
+		for key, id := range gone {
+			if !yield([]byte(key), id) {
+				return
+			}
+		}
+	})
+	bulk.Remove(b, -1)
+	bulk.Remove(b, math.MaxInt64)
+	for _, id := range ids {
+		got, _ := bulk.weights.Get(id)
+		want, _ := single.weights.Get(id)
+		if got != want || !slices.EqualFunc(bulk.Keys(id), single.Keys(id), slices.Equal) {
+			t.Errorf("lease %d has %d keys that weigh %v, want %d and %v", id, len(bulk.Keys(id)), got, len(single.Keys(id)), want)
+		}
 	}
 }

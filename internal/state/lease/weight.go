@@ -24,7 +24,7 @@ type weight struct{ id, bytes int64 }
 func (w weight) Key() int64           { return w.id }
 func (w weight) Compare(id int64) int { return cmp.Compare(w.id, id) }
 
-func keyWeight(key []byte) int64 { return keyOverheadBytes + int64(len(key)) }
+func keyWeight(keyBytes int) int64 { return keyOverheadBytes + int64(keyBytes) }
 
 func (t *Table) weigh(id, bytes int64) {
 	w, _ := t.weights.Get(id)

@@ -12,7 +12,7 @@ type valueCache struct {
 	hand   int
 	// After Open the cache is filled from the history, from warmFrom through
 	// the revision warmThrough, which is zero once that is over.
-	warmFrom    position
+	warmFrom    Position
 	warmThrough int64
 }
 
@@ -60,7 +60,7 @@ func (w *Writer) warm() error {
 			return
 		}
 		if full = w.now.cachedBytes+int64(len(row.kv.value)) > c.budget; !full {
-			w.replace(r, newRecord(&row.kv, row.at.sub, len(row.encoded)))
+			w.replace(r, newRecord(&row.kv, row.at.Sub, len(row.encoded)))
 		}
 	})
 	if c.warmFrom = next; full || !more {

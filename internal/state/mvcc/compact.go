@@ -29,7 +29,7 @@ func (w *Writer) Compact(revision int64) error {
 	}
 	// The changes at the old compaction point were kept for watchers, so the
 	// sweep has to see them again.
-	if old := startOf(t.compacted); t.cursor.compare(old) > 0 {
+	if old := startOf(t.compacted); t.cursor.Compare(old) > 0 {
 		t.cursor = old
 	}
 	t.compacted, t.freed = revision, max(t.freed, superseded)
@@ -66,7 +66,7 @@ func (w *Writer) Sweep(b store.Batch) error {
 		return w.warm()
 	}
 	next, more, err := w.step(t.cursor, t.compacted, func(row *eventRow) {
-		row.obsoletes(t.compacted, func(at position, size int) {
+		row.obsoletes(t.compacted, func(at Position, size int) {
 			w.rowKey = appendEventKey(w.rowKey[:0], at)
 			b.DeleteSized(w.rowKey, size)
 			w.rowKey = appendKeyRowKey(w.rowKey[:0], row.kv.key, at)
@@ -74,7 +74,7 @@ func (w *Writer) Sweep(b store.Batch) error {
 		})
 	})
 	if more {
-		t.cursor, t.swept = next, max(t.swept, next.revision-1)
+		t.cursor, t.swept = next, max(t.swept, next.Revision-1)
 	} else {
 		t.cursor, t.swept = startOf(t.compacted), t.compacted
 	}
@@ -84,18 +84,18 @@ func (w *Writer) Sweep(b store.Batch) error {
 // obsoletes names the rows that a change at or before the compaction point
 // makes needless. Those at the point itself all stay, deletions too, since a
 // watch may start there.
-func (e *eventRow) obsoletes(compacted int64, drop func(at position, size int)) {
-	if e.previous.exists() && e.previous.at.revision < compacted {
+func (e *eventRow) obsoletes(compacted int64, drop func(at Position, size int)) {
+	if e.previous.exists() && e.previous.at.Revision < compacted {
 		drop(e.previous.at, e.previous.size)
 	}
-	if e.deleted && e.at.revision < compacted {
+	if e.deleted && e.at.Revision < compacted {
 		drop(e.at, len(e.encoded))
 	}
 }
 
 // step visits one step's worth of changes, and says where to resume.
-func (w *Writer) step(from position, through int64, visit func(*eventRow)) (next position, more bool, err error) {
-	left := stepBytes + 2*w.last.writtenBytes
+func (w *Writer) step(from Position, through int64, visit func(*eventRow)) (next Position, more bool, err error) {
+	left := stepBytes + w.sweepBytes
 	err = scanEvents(w.now.store, from, through, func(row *eventRow) bool {
 		if left <= 0 {
 			next, more = row.at, true

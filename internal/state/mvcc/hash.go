@@ -1,11 +1,15 @@
 package mvcc
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
 // Hash is a checksum of the history between two revisions.
@@ -37,34 +41,37 @@ func (v *View) HashKV(revision int64) (Hash, error) {
 	return h, err
 }
 
-func (v *View) checksum(sum uint32, revision int64) (uint32, error) {
+func (v *View) checksum(sum uint32, revision int64) (_ uint32, err error) {
 	// Of the changes up to the compaction point, etcd counts those still live
 	// at the revision or, if no key at all is, those that compaction kept.
-	var kept tree
+	keptAt := revision
 	if v.Compacted() > 0 {
-		var err error
-		if kept, err = v.treeAt(revision, span{}); err == nil && kept.Len() == 0 {
-			kept, err = v.treeAt(v.Compacted(), span{})
-		}
+		all, err := v.Select(&pb.RangeRequest{Key: []byte{0}, RangeEnd: []byte{0}, Revision: revision, CountOnly: true})
 		if err != nil {
 			return 0, err
 		}
+		if all.Count == 0 {
+			keptAt = v.Compacted()
+		}
 	}
+	keyRows, err := openKeyRows(v.store, span{})
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, keyRows.Close()) }()
+
 	// A snapshot of the rows is taken when the scan starts, so that is the moment
 	// to confirm them: a long scan must survive compactions that come later.
 	var rowKey []byte
 	var stale error
-	err := scanEvents(v.store, position{}, revision, func(row *eventRow) bool {
+	err = scanEvents(v.store, Position{}, revision, func(row *eventRow) bool {
 		if rowKey == nil {
 			stale = confirm(v.store, v.Compacted())
 		}
 		rowKey = appendEtcdRowKey(rowKey[:0], row)
-		if row.at.revision <= v.Compacted() {
-			if r, _ := kept.Get(row.kv.key); r.summary().at != row.at {
-				return stale == nil
-			}
+		if row.at.Revision > v.Compacted() || v.wasLive(row, keptAt, keyRows) {
+			sum = crc32.Update(crc32.Update(sum, castagnoli, rowKey), castagnoli, row.encoded)
 		}
-		sum = crc32.Update(crc32.Update(sum, castagnoli, rowKey), castagnoli, row.encoded)
 		return stale == nil
 	})
 	if rowKey == nil {
@@ -73,9 +80,22 @@ func (v *View) checksum(sum uint32, revision int64) (uint32, error) {
 	return sum, errors.Join(err, stale)
 }
 
+// wasLive reports whether a change was still its key's version at a later revision.
+func (v *View) wasLive(row *eventRow, revision int64, keyRows store.Iterator) bool {
+	if row.deleted {
+		return false
+	}
+	current, _ := v.live.Get(row.kv.key)
+	if now := current.summary(); now.at == row.at || revision == v.Revision() {
+		return now.at == row.at
+	}
+	return keyRows.SeekGE(appendKeyRowKey(nil, row.kv.key, endOf(revision))) &&
+		bytes.Equal(keyRows.Key(), appendKeyRowKey(nil, row.kv.key, row.at))
+}
+
 func appendEtcdRowKey(b []byte, row *eventRow) []byte {
-	b = binary.BigEndian.AppendUint64(b, uint64(row.at.revision))
-	b = binary.BigEndian.AppendUint64(append(b, '_'), uint64(row.at.sub))
+	b = binary.BigEndian.AppendUint64(b, uint64(row.at.Revision))
+	b = binary.BigEndian.AppendUint64(append(b, '_'), uint64(row.at.Sub))
 	if row.deleted {
 		b = append(b, 't')
 	}

@@ -2,6 +2,7 @@ package mvcc
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,12 +16,15 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/tenure-db/tenure/internal/storage/store"
+	"github.com/tenure-db/tenure/internal/storage/store/storetest"
 )
 
 type fixture struct {
 	t          rapid.TB
 	store      *store.Memory
 	cacheBytes int64
+	bulkKeys   int // if not zero, overrides the Writer's
+	rows       *storetest.Counter
 	w          *Writer
 	in         Request
 }
@@ -40,8 +44,10 @@ func (f *fixture) must(err error) {
 
 func (f *fixture) reopen() {
 	var err error
-	f.w, err = Open(f.store, f.cacheBytes)
+	f.rows = &storetest.Counter{Store: f.store}
+	f.w, err = Open(f.rows, f.cacheBytes)
 	f.must(err)
+	f.w.bulkKeys = cmp.Or(f.bulkKeys, f.w.bulkKeys)
 	f.in = Request{Batch: f.store.NewBatch(), CheckLease: checkLease, Answer: true, MaxBytes: 1 << 30}
 }
 
@@ -97,6 +103,21 @@ func (f *fixture) storedRows() (counts [2]int) {
 	return counts
 }
 
+// events returns all the changes to a range from a revision on, in calls that
+// each take at most so many.
+func events(v *View, keys span, from int64, perCall int) (all []Event, err error) {
+	for next := startOf(from); err == nil && next.Revision <= v.Revision(); {
+		left := perCall
+		next, err = v.Events(keys.from, keys.to, next, v.Revision(), func(e *Event) bool {
+			if left--; left >= 0 {
+				all = append(all, *e)
+			}
+			return left >= 0
+		})
+	}
+	return all, err
+}
+
 func numbered(i int) string { return fmt.Sprintf("k%05d", i) }
 
 func TestDeletionAtTheCompactionPointStaysForWatchers(t *testing.T) {
@@ -109,15 +130,15 @@ func TestDeletionAtTheCompactionPointStaysForWatchers(t *testing.T) {
 	f.commit()
 	f.sweep()
 	v := f.w.View()
-	events, _, err := v.Events(deletedAt, 1<<20, nil)
-	if err != nil || len(events) != 2 || !events[0].Deleted || events[1].Deleted {
-		t.Fatalf("from the compaction point: %v, %v", events, err)
+	got, err := events(v, span{}, deletedAt, 10)
+	if err != nil || len(got) != 2 || !got[0].Deleted || got[1].Deleted {
+		t.Fatalf("from the compaction point: %v, %v", got, err)
 	}
-	if previous, err := v.Previous(&events[0]); !errors.Is(err, rpctypes.ErrGRPCCompacted) {
-		t.Errorf("the compacted prev_kv came back as %q, %v", previous, err)
+	if _, err := v.LoadPrevious(got); !errors.Is(err, rpctypes.ErrGRPCCompacted) {
+		t.Errorf("the compacted prev_kv came back as %q, %v", got[0].Prev, err)
 	}
-	if events, _, err := v.Events(deletedAt-1, 1<<20, nil); !errors.Is(err, rpctypes.ErrGRPCCompacted) {
-		t.Errorf("from before the compaction point: %v, %v", events, err)
+	if got, err := events(v, span{}, deletedAt-1, 10); !errors.Is(err, rpctypes.ErrGRPCCompacted) {
+		t.Errorf("from before the compaction point: %v, %v", got, err)
 	}
 }
 
@@ -133,7 +154,7 @@ func TestSweepResumesAcrossRestartsAndFurtherCompactions(t *testing.T) {
 	if size := f.w.LogicalBytes(); size != 0 {
 		t.Errorf("%d logical bytes are left before the sweep", size)
 	}
-	for f.w.now.totals.cursor.sub == 0 { // until it is partway through the deletions
+	for f.w.now.totals.cursor.Sub == 0 { // until it is partway through the deletions
 		f.sweepOnce()
 	}
 	f.reopen()
@@ -177,7 +198,7 @@ func TestSortWithALimitLooksAtEveryKey(t *testing.T) {
 }
 
 func TestPagesOfAPastRevisionAreExactWhileWritesGoOn(t *testing.T) {
-	const keys, limit = 2 * smallWork, 100
+	const keys, limit = 2048, 100
 	f := newFixture(t, 64<<10)
 	rewrite := func(from, to int, value string) {
 		for i := from; i < to; i++ {
@@ -187,7 +208,7 @@ func TestPagesOfAPastRevisionAreExactWhileWritesGoOn(t *testing.T) {
 	}
 	rewrite(0, keys, "listed")
 	revision := f.w.Revision()
-	rewrite(0, smallWork+1, "later")
+	rewrite(0, keys/2, "later")
 	var readers sync.WaitGroup
 	for from := 0; from < keys; from += limit {
 		f.remove(numbered(keys-from-1), "")
@@ -246,7 +267,7 @@ func TestMissingRowIsDamageAndStopsTheWriter(t *testing.T) {
 	f := newFixture(t, 0)
 	f.set("k", []byte("v"))
 	f.commit()
-	f.in.Batch.Delete(appendEventKey(nil, position{revision: 2}))
+	f.in.Batch.Delete(appendEventKey(nil, Position{Revision: 2}))
 	f.commit()
 	if got, err := f.w.View().Range(&pb.RangeRequest{Key: []byte("k")}); !errors.Is(err, ErrDamaged) {
 		t.Errorf("read %v, %v", got, err)

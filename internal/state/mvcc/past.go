@@ -2,199 +2,225 @@ package mvcc
 
 import (
 	"bytes"
-	"slices"
-	"sync"
+	"math"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 )
 
-// checkRevision refuses a revision that the view cannot read.
-func (v *View) checkRevision(revision int64) error {
+// There are two ways to read a past revision. If little has changed since, a fork
+// of the live tree is rewound, and kept for the pages that follow. Otherwise the
+// keys come from the key rows, which takes no memory. No reader waits for another.
+const (
+	// fewChanges can be undone for about the cost of a look at the key rows.
+	fewChanges = 64
+	// smallReadBytes is the memory that any read of the past may take for itself.
+	smallReadBytes = 256 << 10
+	// fewKeys are too few for their tree to be worth keeping.
+	fewKeys = 16
+)
+
+// selectPast is Select for a revision before the view's.
+func (v *View) selectPast(s *Selection, r *pb.RangeRequest) error {
+	revision := s.values.revision
+	if s.keys.single {
+		if now, ok := v.live.Get(s.keys.from); ok && now.fields().mod <= revision {
+			s.useTree(v.live)
+			return s.narrow(r)
+		}
+		return v.selectStored(s, r, 0)
+	}
+	t, ok := v.caches.trees.find(revision, s.keys)
+	if !ok {
+		// A list that has a bookmark but no tree has lost out to others. If it
+		// rewound again, they would take turns to do so for every page.
+		if count, found := v.caches.bookmarks.find(revision, s.keys); found {
+			return v.selectStored(s, r, count)
+		}
+		var err error
+		t, ok, err = v.rewind(revision, s.keys)
+		if err != nil {
+			return err
+		}
+	}
+	if !ok {
+		return v.selectStored(s, r, 0)
+	}
+	s.useTree(t)
+	err := s.narrow(r)
+	if err == nil && s.More && s.source == fromTree {
+		last, _ := t.At(s.high - 1)
+		next, _ := t.At(s.high)
+		v.caches.bookmarks.add(s, last.Key(), next.Key())
+	}
+	return err
+}
+
+// changesWorthReading returns how many of the changes since a revision a read of
+// a range may go through, before the key rows are the cheaper way.
+func (v *View) changesWorthReading(revision int64, s span) int {
+	keys := max(s.size(&v.live), fewChanges)
+	if v.Revision()-revision > int64(keys) {
+		return 0
+	}
+	// A revision may hold any number of changes.
+	return 4 * keys
+}
+
+// rewind returns a tree that is right for the keys of a range at a revision, by
+// undoing the later changes. It gives up if that takes too long or too much memory.
+func (v *View) rewind(revision int64, s span) (_ tree, ok bool, err error) {
+	left := v.changesWorthReading(revision, s)
+	if left == 0 {
+		return tree{}, false, nil
+	}
+	trees := &v.caches.trees
+	t := v.live
+	var cost int64
+	large := false
+	ok = true
+	err = scanEvents(v.store, startOf(revision+1), v.Revision(), func(row *eventRow) bool {
+		left--
+		if s.has(row.kv.key) && row.previous.at.Revision <= revision {
+			undo(&t, row, revision)
+			cost += int64(len(row.kv.key)) + changeOverheadBytes
+		}
+		if cost > smallReadBytes && !large {
+			large = trees.rewinding.CompareAndSwap(false, true)
+		}
+		ok = left >= 0 && (cost <= smallReadBytes || large && cost <= trees.budget)
+		return ok
+	})
+	if large {
+		defer trees.rewinding.Store(false)
+	}
+	if err == nil && ok {
+		err = confirm(v.store, revision)
+	}
+	if err != nil || !ok {
+		return tree{}, false, err
+	}
+	t.Freeze()
+	if s.size(&t) > fewKeys {
+		trees.add(revision, s, t, cost)
+	}
+	return t, true, nil
+}
+
+// undo takes back a change that replaced what a key had at a revision, or created the key.
+func undo(t *tree, row *eventRow, revision int64) {
+	key := row.kv.key
+	if row.previous.exists() {
+		t.Set(row.previous.record(key))
+		return
+	}
+	// If the key had been deleted first, its version from before that is already
+	// back in place.
+	if r, ok := t.Get(key); ok && r.fields().mod > revision {
+		t.Delete(key)
+	}
+}
+
+// selectStored selects from the key rows. count is the number of keys in the
+// range, or zero if that is not known.
+func (v *View) selectStored(s *Selection, r *pb.RangeRequest, count int) error {
+	inOrder := !r.CountOnly && !picks(r)
+	limit := fewChanges
+	if inOrder {
+		limit = math.MaxInt
+		if r.Limit > 0 {
+			limit = int(min(r.Limit, math.MaxInt))
+		}
+	}
+	p, err := v.survey(s, limit)
 	switch {
-	case revision > v.Revision():
-		return rpctypes.ErrGRPCFutureRev
-	case revision < v.Compacted():
-		return rpctypes.ErrGRPCCompacted
+	case err != nil:
+	case p.next == nil:
+		count = p.keys
+	case count == 0:
+		count, err = v.countAt(s.values.revision, s.keys)
+	}
+	if err == nil {
+		err = s.values.confirm()
+	}
+	if err != nil {
+		return err
+	}
+
+	if len(p.records) == p.keys && (inOrder || p.next == nil) {
+		s.useList(p.records)
+		s.high = count // narrow brings this within the list.
+	} else {
+		s.useStore(count, v.live)
+	}
+	if err := s.narrow(r); err != nil || !inOrder {
+		return err
+	}
+	s.storedBytes = p.bytes
+	if s.More {
+		v.caches.bookmarks.add(s, p.last, p.next)
 	}
 	return nil
 }
 
-// smallWork is how many keys or revisions a read may go through without taking
-// its turn, and smallResult how many keys are too few to be worth caching.
-const (
-	smallWork   = 1024
-	smallResult = 16
-)
-
-// treeAt returns a frozen tree that is right for the keys of s at a readable
-// revision. It says nothing about other keys.
-func (v *View) treeAt(revision int64, s span) (tree, error) {
-	if revision == v.Revision() {
-		return v.live, nil
-	}
-	if s.single {
-		if r, ok := v.live.Get(s.from); ok && r.fields().mod <= revision {
-			return v.live, nil
-		}
-		s = s.asRange()
-	}
-	if t, ok := v.past.find(revision, s); ok {
-		return t, nil
-	}
-	low, high := s.within(&v.live)
-	keys, changes := int64(high-low), v.Revision()-revision
-	if min(keys, changes) > smallWork {
-		v.past.building.Lock()
-		defer v.past.building.Unlock()
-		if t, ok := v.past.find(revision, s); ok {
-			return t, nil
-		}
-	}
-	build := v.rewind
-	if keys < changes {
-		build = v.rebuild
-	}
-	t, cost, err := build(revision, s)
-	if err == nil {
-		err = confirm(v.store, revision)
-	}
-	if err == nil && t.Len() > smallResult {
-		v.past.add(revision, s, t, cost)
-	}
-	return t, err
+// A page is the first keys of a range at a past revision.
+type page struct {
+	keys int
+	// bytes is their size in a response.
+	bytes int64
+	// records has them all, unless they pass smallReadBytes.
+	records []record
+	// next is the key after the last, or nil if the range has no more.
+	last, next []byte
 }
 
-// rewind undoes the later changes on a fork of the live tree. Its cost follows
-// the number of changes. It also returns the memory that it added.
-func (v *View) rewind(revision int64, s span) (tree, int64, error) {
-	t, cost := v.live, int64(0)
-	err := scanEvents(v.store, startOf(revision+1), v.Revision(), func(row *eventRow) bool {
-		key := row.kv.key
-		switch {
-		case !s.has(key), row.previous.at.revision > revision:
-			return true
-		case row.previous.exists():
-			t.Set(row.previous.record(key))
-		default:
-			// The key was created. If it had been deleted first, its version
-			// from before that is already back in place.
-			if r, ok := t.Get(key); ok && r.fields().mod > revision {
-				t.Delete(key)
-			}
+func (v *View) survey(s *Selection, limit int) (page, error) {
+	var p page
+	held := 0
+	err := scanKeys(v.store, s.keys.asRange(), s.values.revision, func(key []byte, version *summary) bool {
+		if p.keys == limit {
+			p.next = bytes.Clone(key)
+			return false
 		}
-		cost += int64(len(key)) + changeOverheadBytes
+		p.keys++
+		p.last = append(p.last[:0], key...)
+		if s.keysOnly {
+			p.bytes += int64(s.size(version.record(key)))
+		} else {
+			p.bytes += int64(version.size)
+		}
+		held += len(key) + 2*slotBytes
+		if held <= smallReadBytes {
+			p.records = append(p.records, versionIn(&v.live, key, version))
+		}
 		return true
 	})
-	return t.Freeze(), cost, err
+	return p, err
 }
 
-// rebuild makes a tree from the key rows. Its cost follows the number of keys.
-// It also returns the memory that it added.
-func (v *View) rebuild(revision int64, s span) (tree, int64, error) {
-	var t tree
-	var cost int64
-	err := scanKeys(v.store, s, revision, func(key []byte, version *summary) {
-		r, _ := v.live.Get(key)
-		if r.summary().at != version.at {
-			r = version.record(key)
-			cost += int64(len(r))
-		}
-		t.Append(r)
-		cost += slotBytes
-	})
-	return t.Freeze(), cost, err
-}
-
-const (
-	// slotBytes is what a tree spends on each key, and changeOverheadBytes what
-	// a change costs a fork in copied nodes, on average.
-	slotBytes           = 32
-	changeOverheadBytes = 256
-
-	maxPastTrees = 256
-	// busyPastTrees is how many trees may outstay the budget while in use.
-	// Dropping them would make a long list rewind again and again.
-	busyPastTrees = 2
-)
-
-// pastTrees caches the trees of revisions that are being paged through.
-//
-// A fork costs little at first, but keeps alive all that the writer has replaced
-// since. The cache therefore tells age in replaced bytes, and drops a tree once
-// it is a budget old. A miss only costs time.
-type pastTrees struct {
-	// building makes large builds take turns, which bounds their memory and
-	// lets readers of one revision share the result.
-	building sync.Mutex
-
-	mu       sync.Mutex
-	budget   int64
-	replaced int64
-	trees    []pastTree // most recently used first
-}
-
-type pastTree struct {
-	revision int64
-	span     span
-	tree     tree
-	cost     int64
-	// The values of replaced when the tree was added and last used.
-	added, used int64
-}
-
-func (p *pastTrees) find(revision int64, s span) (tree, bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for i := range p.trees {
-		if p.trees[i].revision == revision && p.trees[i].span.covers(s) {
-			found := p.trees[i]
-			found.used = p.replaced
-			copy(p.trees[1:], p.trees[:i])
-			p.trees[0] = found
-			return found.tree, true
+// countAt returns how many keys a range had at a revision, from the changes since
+// or from the key rows, whichever are fewer.
+func (v *View) countAt(revision int64, s span) (int, error) {
+	if left := v.changesWorthReading(revision, s); left > 0 {
+		count := s.size(&v.live)
+		err := scanEvents(v.store, startOf(revision+1), v.Revision(), func(row *eventRow) bool {
+			switch {
+			case !s.has(row.kv.key):
+			case row.deleted && row.previous.exists():
+				count++
+			case !row.deleted && !row.previous.exists():
+				count--
+			}
+			left--
+			return left >= 0
+		})
+		if err != nil || left >= 0 {
+			return count, err
 		}
 	}
-	return tree{}, false
-}
-
-func (p *pastTrees) add(revision int64, s span, t tree, cost int64) {
-	if _, ok := p.find(revision, s); ok {
-		return
-	}
-	s.from, s.to = bytes.Clone(s.from), bytes.Clone(s.to)
-	cost += int64(len(s.from) + len(s.to))
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.trees = slices.Insert(p.trees, 0, pastTree{revision, s, t, cost, p.replaced, p.replaced})
-	p.trim(0)
-}
-
-// age tells the cache what the writer has done.
-func (p *pastTrees) age(replacedBytes, compacted int64) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.replaced += replacedBytes
-	p.trim(compacted)
-}
-
-func (p *pastTrees) trim(compacted int64) {
-	var kept int
-	var cost int64
-	p.trees = slices.DeleteFunc(p.trees, func(t pastTree) bool {
-		busy := kept < busyPastTrees && p.replaced-t.used <= p.budget
-		fits := kept < maxPastTrees && cost+t.cost+p.replaced-t.added <= p.budget
-		if t.revision < compacted || !busy && !fits {
-			return true
-		}
-		kept, cost = kept+1, cost+t.cost
-		return false
+	count := 0
+	err := scanKeys(v.store, s, revision, func([]byte, *summary) bool {
+		count++
+		return true
 	})
-}
-
-// CachedRevisions returns how many past revisions are held in memory for the
-// lists that are paging through them. All views of one Writer share them.
-func (v *View) CachedRevisions() int {
-	v.past.mu.Lock()
-	defer v.past.mu.Unlock()
-	return len(v.past.trees)
+	return count, err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"reflect"
+	"slices"
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -23,6 +24,8 @@ type trial struct {
 	models []*model
 	// reported counts the model's changes that Publish has returned.
 	reported int
+	// unfinished holds the checks that must wait for the batch to be published.
+	unfinished []func()
 }
 
 func TestKeysBehaveAsTheModel(t *testing.T) {
@@ -31,6 +34,8 @@ func TestKeysBehaveAsTheModel(t *testing.T) {
 			fixture:  newFixture(t, rapid.SampledFrom([]int64{0, 500, 1 << 20}).Draw(t, "cache")),
 			requests: requests{rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0)), &model{revision: 1, compacted: -1}},
 		}
+		r.bulkKeys = rapid.SampledFrom([]int{0, 1, 3}).Draw(t, "bulkKeys")
+		r.reopen()
 		for range rapid.IntRange(1, 20).Draw(t, "batches") {
 			for range r.IntN(12) {
 				r.change()
@@ -76,7 +81,9 @@ func (r *trial) change() {
 		request := r.delete()
 		got, err := r.w.DeleteRange(r.in, request)
 		r.same(request, got, r.model.delete(r.model.clone(), request), err, nil)
-	case kind < 8:
+	case kind == 2:
+		r.deleteKeys()
+	case kind < 9:
 		request := r.put()
 		got, err := r.w.Put(r.in, request)
 		want, wantErr := r.model.put(r.model.clone(), request)
@@ -89,12 +96,51 @@ func (r *trial) change() {
 		if !in.Answer {
 			want = nil
 		}
-		r.same(request, got, want, err, wantErr)
+		r.unfinished = append(r.unfinished, func() {
+			if got == nil || r.fill(request, got) {
+				r.same(request, got, want, err, wantErr)
+			}
+		})
 	}
 }
 
+// fill completes a transaction's response, unless the batch went on to compact what it reads.
+func (r *trial) fill(request *pb.TxnRequest, response *pb.TxnResponse) bool {
+	for _, read := range UnreadIn(request, response) {
+		if read.Request.Revision > NewestNamed(request) {
+			r.t.Fatalf("%v names a revision past %d", read.Request, NewestNamed(request))
+		}
+		if read.Request.Revision < r.model.compacted {
+			return false
+		}
+		r.must(read.Fill(r.w.View()))
+	}
+	return true
+}
+
+// deleteKeys deletes scattered keys, as the end of a lease does.
+func (r *trial) deleteKeys() {
+	var keys [][]byte
+	for range r.IntN(10) {
+		keys = append(keys, r.key())
+	}
+	slices.SortFunc(keys, bytes.Compare)
+	keys = slices.CompactFunc(keys, bytes.Equal)
+	r.w.DeleteKeys(r.in.Batch, keys)
+	same := &pb.TxnRequest{}
+	for _, key := range keys {
+		same.Success = append(same.Success, deleteOp(&pb.DeleteRangeRequest{Key: key}))
+	}
+	_, err := r.model.txn(same)
+	r.must(err)
+}
+
 func (r *trial) publish() {
-	events := r.commit()
+	events := slices.Collect(Each(r.commit()))
+	for _, finish := range r.unfinished {
+		finish()
+	}
+	r.unfinished = nil
 	r.checkEvents(r.w.View(), events, r.model.changes[r.reported:])
 	r.reported = len(r.model.changes)
 	r.views, r.models = append(r.views, r.w.View()), append(r.models, r.model.clone())
@@ -145,6 +191,10 @@ func (r *trial) readInPages(v *View, request *pb.RangeRequest) (*pb.RangeRespons
 	}
 	response, size := &pb.RangeResponse{Header: header(v.Revision()), Count: s.Count, More: s.More}, s.Bytes()
 	for s.Len() > 0 {
+		if r.oneIn(2) {
+			s.Suspend()
+			s.Resume([]*View{v, r.w.View()}[r.IntN(2)])
+		}
 		page, err := s.Next(r.IntN(300))
 		if err != nil {
 			return nil, err
@@ -160,20 +210,13 @@ func (r *trial) readInPages(v *View, request *pb.RangeRequest) (*pb.RangeRespons
 }
 
 func (r *trial) checkHistory(v *View, m *model, from int64) error {
-	want := m.changes
-	for len(want) > 0 && want[0].revision < from {
-		want = want[1:]
+	keys := newSpan(r.span()).asRange()
+	want := slices.DeleteFunc(slices.Clone(m.changes), func(c change) bool { return c.revision < from || !keys.has(c.kv.Key) })
+	got, err := events(v, keys, from, 1+r.IntN(20))
+	if err == nil {
+		r.checkEvents(v, got, want)
 	}
-	var all []Event
-	for from <= v.Revision() {
-		events, next, err := v.Events(from, r.IntN(2000), nil)
-		if err != nil {
-			return err
-		}
-		all, from = append(all, events...), next
-	}
-	r.checkEvents(v, all, want)
-	return nil
+	return err
 }
 
 func (r *trial) checkEvents(v *View, events []Event, want []change) {
@@ -188,7 +231,9 @@ func (r *trial) checkEvents(v *View, events []Event, want []change) {
 		if e.Revision != c.revision || e.Deleted != c.deleted || !bytes.Equal(e.Key, kv.Key) || !bytes.Equal(e.KV, marshal(kv)) {
 			r.t.Fatalf("got event %+v, want %+v", e, c)
 		}
-		previous, err := v.Previous(e)
+		loaded := []Event{*e}
+		_, err := v.LoadPrevious(loaded)
+		previous := loaded[0].Prev
 		if errors.Is(err, rpctypes.ErrGRPCCompacted) && c.previous != nil && c.revision <= r.model.compacted {
 			continue
 		}
@@ -217,7 +262,9 @@ func (r *trial) exportAndImport() {
 	r.must(restored.in.Batch.Commit())
 	b := restored.store.NewBatch()
 	r.must(errors.Join(importer.Finish(b, history.Revision, history.Compacted), b.Commit()))
-	if r.fixture = restored; r.model.compacted == 0 {
+	restored.bulkKeys = r.bulkKeys
+	r.fixture = restored
+	if r.model.compacted == 0 {
 		r.model.compacted = -1
 	}
 	r.reopen()
@@ -225,14 +272,14 @@ func (r *trial) exportAndImport() {
 
 func TestKeyRowsSortAsTheirKeysAndParseBack(t *testing.T) {
 	keys := rapid.SliceOfN(rapid.SampledFrom([]byte{0, 1, 2, 0xff}), 1, 5)
-	positions := rapid.Custom(func(t *rapid.T) position {
-		return position{rapid.Int64Min(1).Draw(t, "revision"), rapid.Uint32().Draw(t, "sub")}
+	positions := rapid.Custom(func(t *rapid.T) Position {
+		return Position{rapid.Int64Min(1).Draw(t, "revision"), rapid.Uint32().Draw(t, "sub")}
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		a, b, p, q := keys.Draw(t, "a"), keys.Draw(t, "b"), positions.Draw(t, "p"), positions.Draw(t, "q")
 		want := bytes.Compare(a, b)
 		if want == 0 {
-			want = q.compare(p)
+			want = q.Compare(p)
 		}
 		row := appendKeyRowKey(nil, a, p)
 		if got := bytes.Compare(row, appendKeyRowKey(nil, b, q)); got != want {
@@ -247,7 +294,7 @@ func TestKeyRowsSortAsTheirKeysAndParseBack(t *testing.T) {
 func FuzzParsersAgreeWithTheirEncoders(f *testing.F) {
 	kv := keyValue{key: []byte("k\x00"), value: []byte("v"), create: 2, mod: 300, version: 1, lease: -1}
 	f.Add(kv.appendTo(nil))
-	f.Add(appendKeyRowKey(nil, kv.key, position{2, 1}))
+	f.Add(appendKeyRowKey(nil, kv.key, Position{2, 1}))
 	f.Add((&eventRow{encoded: kv.appendTo(nil)}).appendTo(nil))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if key, at, ok := parseKeyRowKey(nil, data); ok && !bytes.Equal(appendKeyRowKey(nil, key, at), data) {
@@ -259,7 +306,7 @@ func FuzzParsersAgreeWithTheirEncoders(f *testing.F) {
 			}
 		}
 		var row eventRow
-		if row.parse(appendEventKey(nil, position{2, 0}), data) == nil && !bytes.Equal(row.event().Key, row.kv.key) {
+		if row.parse(appendEventKey(nil, Position{2, 0}), data) == nil && !bytes.Equal(row.event().Key, row.kv.key) {
 			t.Errorf("%x gives an event for another key", data)
 		}
 	})

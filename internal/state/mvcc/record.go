@@ -159,7 +159,12 @@ func (r record) summary() summary {
 		return summary{}
 	}
 	kv := r.fields()
-	return summary{position{kv.mod, r.sub()}, kv.create, kv.version, kv.lease, r.wholeSize()}
+	return r.summaryOf(&kv)
+}
+
+// summaryOf is summary for a caller that has the record's fields.
+func (r record) summaryOf(kv *keyValue) summary {
+	return summary{Position{kv.mod, r.sub()}, kv.create, kv.version, kv.lease, r.wholeSize()}
 }
 
 func (r record) cachedBytes() int64 {

@@ -24,32 +24,33 @@ var ErrDamaged = errors.New("mvcc: the store is damaged")
 
 func damaged(rowKey []byte) error { return fmt.Errorf("%w at row %.64x", ErrDamaged, rowKey) }
 
-// A position orders changes: by revision, then by place within the revision.
-type position struct {
-	revision int64
-	sub      uint32
+// A Position orders changes: by revision, then by place within the revision.
+type Position struct {
+	Revision int64
+	Sub      uint32
 }
 
 const positionBytes = 8 + 4
 
-func (p position) compare(o position) int {
-	return cmp.Or(cmp.Compare(p.revision, o.revision), cmp.Compare(p.sub, o.sub))
+// Compare is negative, zero or positive as p is before, at or after o.
+func (p Position) Compare(o Position) int {
+	return cmp.Or(cmp.Compare(p.Revision, o.Revision), cmp.Compare(p.Sub, o.Sub))
 }
 
-func (p position) appendTo(b []byte) []byte {
-	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(b, uint64(p.revision)), p.sub)
+func (p Position) appendTo(b []byte) []byte {
+	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(b, uint64(p.Revision)), p.Sub)
 }
 
-func (p position) inverted() position { return position{^p.revision, ^p.sub} }
+func (p Position) inverted() Position { return Position{^p.Revision, ^p.Sub} }
 
-func parsePosition(b []byte) position {
-	return position{int64(binary.BigEndian.Uint64(b)), binary.BigEndian.Uint32(b[8:])}
+func parsePosition(b []byte) Position {
+	return Position{int64(binary.BigEndian.Uint64(b)), binary.BigEndian.Uint32(b[8:])}
 }
 
-func startOf(revision int64) position { return position{revision: max(revision, 0)} }
-func endOf(revision int64) position   { return position{revision, math.MaxUint32} }
+func startOf(revision int64) Position { return Position{Revision: max(revision, 0)} }
+func endOf(revision int64) Position   { return Position{revision, math.MaxUint32} }
 
-func appendEventKey(b []byte, p position) []byte { return p.appendTo(append(b, store.EventRows)) }
+func appendEventKey(b []byte, p Position) []byte { return p.appendTo(append(b, store.EventRows)) }
 
 // appendKeyPrefix escapes key so that rows sort as their keys do, even where
 // one key is a prefix of another: 00 becomes 00 ff, and 00 01 ends the key.
@@ -64,12 +65,12 @@ func appendKeyPrefix(b, key []byte) []byte {
 }
 
 // appendKeyRowKey inverts the position, so that a key's newest row comes first.
-func appendKeyRowKey(b, key []byte, p position) []byte {
+func appendKeyRowKey(b, key []byte, p Position) []byte {
 	return p.inverted().appendTo(appendKeyPrefix(b, key))
 }
 
 // parseKeyRowKey appends the unescaped key to buffer.
-func parseKeyRowKey(buffer, rowKey []byte) (key []byte, p position, ok bool) {
+func parseKeyRowKey(buffer, rowKey []byte) (key []byte, p Position, ok bool) {
 	end := len(rowKey) - positionBytes - 2
 	if end < 2 || rowKey[0] != store.KeyRows || rowKey[end] != 0 || rowKey[end+1] != 1 {
 		return nil, p, false
@@ -87,21 +88,21 @@ func parseKeyRowKey(buffer, rowKey []byte) (key []byte, p position, ok bool) {
 // A summary is all of a version but its key and value. The zero summary means
 // that there is no such version.
 type summary struct {
-	at                     position
+	at                     Position
 	create, version, lease int64
 	size                   int // of the whole encoded KeyValue
 }
 
-func (s *summary) exists() bool { return s.at.revision != 0 }
+func (s *summary) exists() bool { return s.at.Revision != 0 }
 
 func (s *summary) appendTo(b []byte) []byte {
-	return appendVarints(b, s.at.revision, int64(s.at.sub), s.create, s.version, s.lease, int64(s.size))
+	return appendVarints(b, s.at.Revision, int64(s.at.Sub), s.create, s.version, s.lease, int64(s.size))
 }
 
 func parseSummary(b []byte) (s summary, rest []byte, ok bool) {
 	var sub, size int64
-	rest, ok = parseVarints(b, &s.at.revision, &sub, &s.create, &s.version, &s.lease, &size)
-	s.at.sub, s.size = uint32(sub), int(uint32(size))
+	rest, ok = parseVarints(b, &s.at.Revision, &sub, &s.create, &s.version, &s.lease, &size)
+	s.at.Sub, s.size = uint32(sub), int(uint32(size))
 	return s, rest, ok
 }
 
@@ -110,12 +111,12 @@ func (s *summary) record(key []byte) record {
 	if !s.exists() {
 		return nil
 	}
-	return newRecord(&keyValue{key: key, create: s.create, mod: s.at.revision, version: s.version, lease: s.lease}, s.at.sub, s.size)
+	return newRecord(&keyValue{key: key, create: s.create, mod: s.at.Revision, version: s.version, lease: s.lease}, s.at.Sub, s.size)
 }
 
 // An eventRow is one change.
 type eventRow struct {
-	at      position
+	at      Position
 	deleted bool
 	// superseded is the running total of bytes that a compaction up to this
 	// change frees. It lets every member know the logical size as soon as a
@@ -156,7 +157,7 @@ func (e *eventRow) parse(rowKey, value []byte) error {
 type totals struct {
 	revision, compacted, swept int64
 	// cursor is where the sweep resumes.
-	cursor position
+	cursor Position
 	// Running totals of logical bytes: all changes ever written, those that a
 	// later change replaced, and those of them that compaction gave up.
 	written, superseded, freed int64
@@ -166,7 +167,7 @@ var totalsKey = []byte{store.MetaRows, 'k', 'v'}
 
 func (t *totals) save(b store.Batch) {
 	b.Set(totalsKey, appendVarints(make([]byte, 0, 64),
-		t.revision, t.compacted, t.swept, t.cursor.revision, int64(t.cursor.sub), t.written, t.superseded, t.freed))
+		t.revision, t.compacted, t.swept, t.cursor.Revision, int64(t.cursor.Sub), t.written, t.superseded, t.freed))
 }
 
 func loadTotals(r store.Reader) (totals, error) {
@@ -176,10 +177,10 @@ func loadTotals(r store.Reader) (totals, error) {
 		return t, err
 	}
 	var sub int64
-	if _, ok := parseVarints(value, &t.revision, &t.compacted, &t.swept, &t.cursor.revision, &sub, &t.written, &t.superseded, &t.freed); !ok {
+	if _, ok := parseVarints(value, &t.revision, &t.compacted, &t.swept, &t.cursor.Revision, &sub, &t.written, &t.superseded, &t.freed); !ok {
 		return t, damaged(totalsKey)
 	}
-	t.cursor.sub = uint32(sub)
+	t.cursor.Sub = uint32(sub)
 	return t, nil
 }
 

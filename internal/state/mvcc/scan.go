@@ -2,6 +2,7 @@ package mvcc
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -11,8 +12,8 @@ import (
 
 // scanEvents visits the changes from a position through a revision, until visit
 // returns false. The row is valid only during the call.
-func scanEvents(r store.Reader, from position, through int64, visit func(*eventRow) bool) error {
-	if from.revision > through {
+func scanEvents(r store.Reader, from Position, through int64, visit func(*eventRow) bool) error {
+	if from.Revision > through {
 		return nil
 	}
 	it, err := r.Scan(appendEventKey(nil, from), appendEventKey(nil, startOf(through+1)))
@@ -28,31 +29,35 @@ func scanEvents(r store.Reader, from position, through int64, visit func(*eventR
 	return errors.Join(err, it.Close())
 }
 
-// scanKeys visits, in order, the keys of a span that were live at a revision.
-// The arguments of visit are valid only during the call.
-func scanKeys(r store.Reader, s span, revision int64, visit func(key []byte, version *summary)) error {
-	to := []byte{store.KeyRows + 1}
-	if s.to != nil {
-		to = appendKeyPrefix(nil, s.to)
-	}
-	it, err := r.Scan(appendKeyPrefix(nil, s.from), to)
+// scanKeys visits, in order, the keys of a range that were live at a revision,
+// until visit returns false. Its arguments are valid only during the call.
+func scanKeys(r store.Reader, s span, revision int64, visit func(key []byte, version *summary) bool) error {
+	it, err := openKeyRows(r, s)
 	if err != nil {
 		return err
 	}
 	return errors.Join(walkKeys(it, revision, visit), it.Close())
 }
 
-func walkKeys(it store.Iterator, revision int64, visit func([]byte, *summary)) error {
+func openKeyRows(r store.Reader, s span) (store.Iterator, error) {
+	to := []byte{store.KeyRows + 1}
+	if s.to != nil {
+		to = appendKeyPrefix(nil, s.to)
+	}
+	return r.Scan(appendKeyPrefix(nil, s.from), to)
+}
+
+func walkKeys(it store.Iterator, revision int64, visit func([]byte, *summary) bool) error {
 	var key, prefix []byte
 	var version summary
 	for more := it.First(); more; {
-		var at position
+		var at Position
 		var ok bool
 		if key, at, ok = parseKeyRowKey(key[:0], it.Key()); !ok {
 			return damaged(it.Key())
 		}
 		prefix = append(prefix[:0], it.Key()[:len(it.Key())-positionBytes]...)
-		if at.revision > revision {
+		if at.Revision > revision {
 			more = it.SeekGE(endOf(revision).inverted().appendTo(prefix))
 			continue
 		}
@@ -60,7 +65,9 @@ func walkKeys(it store.Iterator, revision int64, visit func([]byte, *summary)) e
 			if version, _, ok = parseSummary(it.Value()); !ok || version.at != at {
 				return damaged(it.Key())
 			}
-			visit(key, &version)
+			if !visit(key, &version) {
+				return nil
+			}
 		}
 		more = skipPrefix(it, prefix)
 	}
@@ -110,36 +117,48 @@ type loader struct {
 // whole returns r with its value. After a failure it returns r as it is, so
 // results count only if close returns nil.
 func (l *loader) whole(r record) record {
-	if r.isWhole() || l.err != nil {
-		return r
-	}
-	if l.it == nil {
-		if l.it, l.err = l.store.Scan([]byte{store.EventRows}, []byte{store.EventRows + 1}); l.err != nil {
-			return r
-		}
-	}
-	l.rowKey = appendEventKey(l.rowKey[:0], r.summary().at)
-	if !l.it.SeekGE(l.rowKey) || !bytes.Equal(l.it.Key(), l.rowKey) {
-		l.err = l.explainMissing()
+	if r.isWhole() {
 		return r
 	}
 	var row eventRow
-	if row.parse(l.rowKey, l.it.Value()) != nil || r.Compare(row.kv.key) != 0 || len(row.encoded) != r.wholeSize() {
+	if !l.load(r.summary().at, &row) {
+		return r
+	}
+	if r.Compare(row.kv.key) != 0 || len(row.encoded) != r.wholeSize() {
 		l.err = damaged(l.rowKey)
 		return r
 	}
 	return newRecord(&row.kv, r.sub(), r.wholeSize())
 }
 
-func (l *loader) explainMissing() error {
-	switch err := confirm(l.store, l.revision); {
-	case errors.Is(err, rpctypes.ErrGRPCCompacted):
-		return l.gone
-	case err != nil:
-		return err
+// load reads the change at a position, and reports whether it could. The row is
+// valid until the next call.
+func (l *loader) load(at Position, row *eventRow) bool {
+	if l.it == nil && l.err == nil {
+		l.it, l.err = l.store.Scan([]byte{store.EventRows}, []byte{store.EventRows + 1})
 	}
-	return damaged(l.rowKey)
+	if l.err != nil {
+		return false
+	}
+	l.rowKey = appendEventKey(l.rowKey[:0], at)
+	if l.it.SeekGE(l.rowKey) && bytes.Equal(l.it.Key(), l.rowKey) {
+		l.err = row.parse(l.rowKey, l.it.Value())
+	} else {
+		l.err = l.explainMissing()
+	}
+	return l.err == nil
 }
+
+// confirm checks, after a read, that the rows of the loader's revision were all there.
+func (l *loader) confirm() error {
+	err := confirm(l.store, l.revision)
+	if errors.Is(err, rpctypes.ErrGRPCCompacted) {
+		return l.gone
+	}
+	return err
+}
+
+func (l *loader) explainMissing() error { return cmp.Or(l.confirm(), damaged(l.rowKey)) }
 
 func (l *loader) close() error {
 	if it := l.it; it != nil {

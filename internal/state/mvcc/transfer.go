@@ -24,7 +24,7 @@ type Row struct {
 // memory, but no values.
 type Importer struct {
 	w    *Writer
-	last position
+	last Position
 }
 
 // NewImporter starts an import.
@@ -42,7 +42,7 @@ func NewImporter(r store.Reader) (*Importer, error) {
 // Add writes the next change. It skips a row with no key, which is how etcd
 // marks a revision that a restore raised.
 func (im *Importer) Add(b store.Batch, row Row) error {
-	at := position{row.Revision, uint32(row.Sub)}
+	at := Position{row.Revision, uint32(row.Sub)}
 	kv, ok := parseKeyValue(row.KV)
 	switch {
 	case !ok:
@@ -51,7 +51,7 @@ func (im *Importer) Add(b store.Batch, row Row) error {
 		return nil
 	case row.Revision < 1 || row.Revision > maxImportedRevision || row.Sub < 0 || row.Sub >= math.MaxUint32:
 		return fmt.Errorf("revision %d.%d is out of range", row.Revision, row.Sub)
-	case at.compare(im.last) <= 0:
+	case at.Compare(im.last) <= 0:
 		return fmt.Errorf("revision %d.%d is out of order", row.Revision, row.Sub)
 	case !row.Deleted && kv.mod != row.Revision:
 		return fmt.Errorf("the row at revision %d claims revision %d", row.Revision, kv.mod)
@@ -59,11 +59,11 @@ func (im *Importer) Add(b store.Batch, row Row) error {
 	im.last = at
 	if row.Deleted {
 		previous, _ := im.w.now.live.Delete(kv.key)
-		im.w.writeDeletion(b, kv.key, at, previous)
+		im.w.writeDeletion(b, kv.key, at, previous.summary())
 		im.w.writeKey(b, newTombstone(kv.key, at), true)
 		return nil
 	}
-	current := newRecord(&kv, at.sub, kv.size())
+	current := newRecord(&kv, at.Sub, kv.size())
 	previous, _ := im.w.now.live.Set(current.withoutValue())
 	im.w.writeEvent(b, &eventRow{at: at, previous: previous.summary(), encoded: current.encoded()})
 	im.w.writeKey(b, current, false)
@@ -74,7 +74,7 @@ func (im *Importer) Add(b store.Batch, row Row) error {
 // positive. Every earlier batch must have committed.
 func (im *Importer) Finish(b store.Batch, revision, compacted int64) error {
 	w := im.w
-	w.now.totals.revision = max(revision, compacted, im.last.revision, 1)
+	w.now.totals.revision = max(revision, compacted, im.last.Revision, 1)
 	if w.Revision() > maxImportedRevision {
 		return fmt.Errorf("revision %d is out of range", w.Revision())
 	}
@@ -94,7 +94,7 @@ type History struct {
 	Revision, Compacted int64
 
 	store  store.Reader
-	cursor position
+	cursor Position
 }
 
 // ReadHistory prepares an export.
@@ -109,19 +109,19 @@ func ReadHistory(r store.Reader) (*History, error) {
 // Rows visits, in order, the changes that remain once compaction has finished,
 // even if the sweep has not. KV is valid only during the call.
 func (h *History) Rows(visit func(Row) error) error {
-	var obsolete []position
+	var obsolete []Position
 	err := scanEvents(h.store, h.cursor, h.Compacted, func(row *eventRow) bool {
-		row.obsoletes(h.Compacted, func(at position, _ int) { obsolete = append(obsolete, at) })
+		row.obsoletes(h.Compacted, func(at Position, _ int) { obsolete = append(obsolete, at) })
 		return true
 	})
 	if err != nil {
 		return err
 	}
-	slices.SortFunc(obsolete, position.compare)
+	slices.SortFunc(obsolete, Position.Compare)
 	var refusal error
-	err = scanEvents(h.store, position{}, h.Revision, func(row *eventRow) bool {
-		if _, skip := slices.BinarySearchFunc(obsolete, row.at, position.compare); !skip {
-			refusal = visit(Row{row.at.revision, int64(row.at.sub), row.deleted, row.encoded})
+	err = scanEvents(h.store, Position{}, h.Revision, func(row *eventRow) bool {
+		if _, skip := slices.BinarySearchFunc(obsolete, row.at, Position.Compare); !skip {
+			refusal = visit(Row{row.at.Revision, int64(row.at.Sub), row.deleted, row.encoded})
 		}
 		return refusal == nil
 	})

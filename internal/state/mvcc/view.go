@@ -30,7 +30,15 @@ type View struct {
 	live        tree
 	cachedBytes int64
 	store       store.Reader
-	past        *pastTrees
+	caches      *caches
+}
+
+// caches spare readers of the past from repeating each other's work. All views
+// of one Writer share them. The Writer never waits for their locks.
+type caches struct {
+	trees     pastTrees
+	bookmarks bookmarks
+	trails    trails
 }
 
 // Revision returns the revision of the latest change, or 1 if there is none.
@@ -51,13 +59,23 @@ func (v *View) LogicalBytes() int64 { return v.totals.written - v.totals.freed }
 // CachedBytes returns the size of the values held in memory.
 func (v *View) CachedBytes() int64 { return v.cachedBytes }
 
+// CachedRevisions returns how many past revisions are held in memory for the
+// lists that are paging through them.
+func (v *View) CachedRevisions() int { return v.caches.trees.len() }
+
+// CachedPositions returns how many places in the history are remembered for
+// lists and for watchers that are catching up.
+func (v *View) CachedPositions() int { return v.caches.bookmarks.len() + v.caches.trails.len() }
+
 // Len returns the number of live keys.
 func (v *View) Len() int { return v.live.Len() }
 
 // Leased yields each live key that has a lease, with the lease's ID.
-func (v *View) Leased() iter.Seq2[[]byte, int64] {
+func (v *View) Leased() iter.Seq2[[]byte, int64] { return leased(v.live.Slice(0, v.live.Len())) }
+
+func leased(records iter.Seq[record]) iter.Seq2[[]byte, int64] {
 	return func(yield func([]byte, int64) bool) {
-		for r := range v.live.Slice(0, v.live.Len()) {
+		for r := range records {
 			if kv := r.fields(); kv.lease != 0 && !yield(kv.key, kv.lease) {
 				return
 			}
@@ -105,6 +123,12 @@ func (s span) has(key []byte) bool {
 
 func (s span) covers(o span) bool {
 	return bytes.Compare(s.from, o.from) <= 0 && (s.to == nil || o.to != nil && bytes.Compare(o.to, s.to) <= 0)
+}
+
+// size returns how many of a tree's keys the span has.
+func (s span) size(t *tree) int {
+	low, high := s.within(t)
+	return high - low
 }
 
 // within returns the positions [low, high) of the span's keys in a tree.

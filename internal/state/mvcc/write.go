@@ -40,16 +40,22 @@ func (w *Writer) DeleteRange(in Request, r *pb.DeleteRangeRequest) (*pb.DeleteRa
 	return w.runDelete(in, r)
 }
 
-// DeleteKeys deletes the given keys, in that order and in one revision.
+// DeleteKeys deletes the given keys, which must ascend, in one revision.
 func (w *Writer) DeleteKeys(b store.Batch, keys [][]byte) {
-	for _, key := range keys {
-		w.delete(b, key)
+	defer w.endRevision()
+	if len(keys) <= w.bulkKeys {
+		for _, key := range keys {
+			w.delete(b, key)
+		}
+		return
 	}
-	w.endRevision()
+	doomed := make([]record, 0, len(keys))
+	w.now.live.DeleteSorted(keys, func(r record) { doomed = append(doomed, r) })
+	w.writeBulk(b, doomed)
 }
 
 // Txn runs a transaction in at most one revision. Every reason to refuse it is
-// found before its first change.
+// found before its first change. Its reads of past revisions are left Unread.
 func (w *Writer) Txn(in Request, r *pb.TxnRequest) (*pb.TxnResponse, error) {
 	p, err := w.now.plan(r)
 	if err != nil {
@@ -112,10 +118,16 @@ func (w *Writer) runPut(in Request, r *pb.PutRequest) (*pb.PutResponse, error) {
 }
 
 func (w *Writer) runDelete(in Request, r *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
-	doomed := slices.Collect(w.now.live.Slice(newSpan(r.Key, r.RangeEnd).within(&w.now.live)))
-	w.pending = slices.Grow(w.pending, len(doomed))
-	for _, d := range doomed {
-		w.delete(in.Batch, d.Key())
+	low, high := newSpan(r.Key, r.RangeEnd).within(&w.now.live)
+	doomed := slices.AppendSeq(make([]record, 0, high-low), w.now.live.Slice(low, high))
+	if len(doomed) > w.bulkKeys {
+		w.now.live.DeleteSlice(low, high)
+		w.writeBulk(in.Batch, doomed)
+	} else {
+		w.pending = slices.Grow(w.pending, len(doomed))
+		for _, d := range doomed {
+			w.delete(in.Batch, d.Key())
+		}
 	}
 	if !in.Answer {
 		return nil, nil
@@ -141,22 +153,12 @@ func (w *Writer) keyValues(records []record) ([]*mvccpb.KeyValue, error) {
 
 // runRange reads in the middle of a batch, whose changes are in no View yet.
 func (w *Writer) runRange(r *pb.RangeRequest) (*pb.RangeResponse, error) {
-	t := w.now.live
 	if r.Revision > 0 && r.Revision < w.Revision() {
-		var err error
-		if t, err = w.published.treeAt(min(r.Revision, w.published.Revision()), newSpan(r.Key, r.RangeEnd)); err != nil {
-			return nil, err
-		}
-		for i := 0; i < len(w.pending) && w.pending[i].Revision <= r.Revision; i++ {
-			if e := &w.pending[i]; e.Deleted {
-				t.Delete(e.Key)
-			} else {
-				t.Set(e.current)
-			}
-		}
+		return &pb.RangeResponse{Header: header(w.Revision()), Count: unreadCount}, nil
 	}
-	s, err := selectFrom(t, r, w.now.loader())
-	if err != nil {
+	s := newSelection(r, w.now.loader())
+	s.useTree(w.now.live)
+	if err := s.narrow(r); err != nil {
 		return nil, err
 	}
 	return s.response(w.Revision())

@@ -25,15 +25,20 @@ type Writer struct {
 	changes uint32
 	// replacedBytes is the memory that forks of the published tree now hold alone.
 	replacedBytes int64
-	// last describes the previous batch, as a guess at the next.
-	last struct {
-		events       int
-		writtenBytes int64
-	}
+	// lastEvents is how many the last batch with any had, as a guess at the next.
+	lastEvents int
+	// bulkBytes is the part of PendingBytes that bulk deletions wrote.
+	bulkBytes int64
+	// sweepBytes is what the last batch adds to the next step of background work.
+	sweepBytes int64
+	// bulkKeys is the most keys that a deletion reports one by one.
+	bulkKeys int
+
 	cache   valueCache
 	failure error
 
-	rowKey, rowValue []byte
+	// Scratch for building rows.
+	rowKey, rowValue, deletedKey []byte
 }
 
 // Open loads the live keys of a store, without their values. An eighth of
@@ -44,11 +49,13 @@ func Open(r store.Reader, cacheBytes int64) (*Writer, error) {
 		return nil, err
 	}
 	w := &Writer{
-		now:   View{totals: t, store: r, past: &pastTrees{budget: cacheBytes / 8}},
-		cache: valueCache{budget: cacheBytes - cacheBytes/8},
+		now:      View{totals: t, store: r, caches: &caches{trees: pastTrees{budget: cacheBytes / 8}}},
+		cache:    valueCache{budget: cacheBytes - cacheBytes/8},
+		bulkKeys: 1024,
 	}
-	err = scanKeys(r, span{}, math.MaxInt64, func(key []byte, version *summary) {
+	err = scanKeys(r, span{}, math.MaxInt64, func(key []byte, version *summary) bool {
 		w.now.live.Append(version.record(key))
+		return true
 	})
 	if err != nil {
 		return nil, err
@@ -91,7 +98,11 @@ func (w *Writer) fail(err error) error {
 // event rows in one ascending run that the store takes in with little searching.
 func (w *Writer) Save(b store.Batch) {
 	for i := range w.pending {
-		w.writeKey(b, w.pending[i].current, w.pending[i].Deleted)
+		if e := &w.pending[i]; e.Bulk != nil {
+			w.saveBulk(b, e.Bulk)
+		} else {
+			w.writeKey(b, e.current, e.Deleted)
+		}
 	}
 	if w.now.totals != w.published.totals {
 		w.now.totals.save(b)
@@ -104,24 +115,32 @@ func (w *Writer) Publish() []Event {
 	if w.published != nil && w.now.totals == w.published.totals && w.replacedBytes == 0 {
 		return nil
 	}
-	if w.last.writtenBytes = 0; len(w.pending) > 0 {
-		w.last.events, w.last.writtenBytes = len(w.pending), w.PendingBytes()
+	w.sweepBytes = 0
+	if len(w.pending) > 0 {
+		w.lastEvents = len(w.pending)
+		// The puts that made the keys of a bulk deletion have paid for sweeping it.
+		w.sweepBytes = 2 * (w.PendingBytes() - w.bulkBytes)
 	}
 	w.evict()
-	w.now.past.age(w.replacedBytes, w.now.Compacted())
+	w.now.caches.trees.age(w.replacedBytes, w.now.Compacted())
 	w.now.live.Freeze()
-	view, events := w.now, w.pending
-	w.published, w.pending, w.superseded, w.replacedBytes = &view, nil, w.superseded[:0], 0
+	w.published = new(w.now)
+
+	events := w.pending
+	w.pending = nil
+	w.superseded = w.superseded[:0]
+	w.replacedBytes = 0
+	w.bulkBytes = 0
 	return events
 }
 
 // nextPosition opens a revision if none is being built.
-func (w *Writer) nextPosition() position {
+func (w *Writer) nextPosition() Position {
 	if w.changes == 0 {
 		w.now.totals.revision++
 	}
 	w.changes++
-	return position{w.Revision(), w.changes - 1}
+	return Position{w.Revision(), w.changes - 1}
 }
 
 func (w *Writer) endRevision() {
@@ -134,15 +153,15 @@ func (w *Writer) endRevision() {
 func (w *Writer) put(b store.Batch, key, value []byte, lease int64) record {
 	at := w.nextPosition()
 	previous, _ := w.now.live.Get(key)
-	kv := keyValue{key: key, value: value, create: at.revision, mod: at.revision, version: 1, lease: lease}
+	kv := keyValue{key: key, value: value, create: at.Revision, mod: at.Revision, version: 1, lease: lease}
 	if previous != nil {
 		old := previous.fields()
 		kv.create, kv.version = old.create, old.version+1
 	}
-	current := newRecord(&kv, at.sub, kv.size())
+	current := newRecord(&kv, at.Sub, kv.size())
 	w.replace(previous, current)
 	w.writeEvent(b, &eventRow{at: at, previous: previous.summary(), encoded: current.encoded()})
-	w.report(newEvent(at.revision, current, previous, false))
+	w.report(newEvent(at, current, previous, false))
 	return previous
 }
 
@@ -153,13 +172,13 @@ func (w *Writer) delete(b store.Batch, key []byte) {
 	}
 	at := w.nextPosition()
 	w.account(previous, nil)
-	w.writeDeletion(b, key, at, previous)
-	w.report(newEvent(at.revision, newTombstone(key, at), previous, true))
+	w.writeDeletion(b, key, at, previous.summary())
+	w.report(newEvent(at, newTombstone(key, at), previous, true))
 }
 
 func (w *Writer) report(e Event) {
 	if w.pending == nil {
-		w.pending = make([]Event, 0, min(w.last.events, 256))
+		w.pending = make([]Event, 0, min(w.lastEvents, 256))
 	}
 	w.pending = append(w.pending, e)
 }
@@ -183,8 +202,9 @@ func (w *Writer) writeKey(b store.Batch, r record, deleted bool) {
 	b.Set(w.rowKey, w.rowValue)
 }
 
-func (w *Writer) writeDeletion(b store.Batch, key []byte, at position, previous record) {
-	w.writeEvent(b, &eventRow{at: at, deleted: true, previous: previous.summary(), encoded: appendBytes(nil, tagKey, key)})
+func (w *Writer) writeDeletion(b store.Batch, key []byte, at Position, previous summary) {
+	w.deletedKey = appendBytes(w.deletedKey[:0], tagKey, key)
+	w.writeEvent(b, &eventRow{at: at, deleted: true, previous: previous, encoded: w.deletedKey})
 }
 
 func (w *Writer) writeEvent(b store.Batch, row *eventRow) {

@@ -63,16 +63,12 @@ type notice struct {
 // NewHub returns a hub that follows a member's current view, and whose first
 // events will be those after it.
 func NewHub(current func() *state.View, o Options) *Hub {
-	first := &notice{history: newHistory(current())}
-	h := &Hub{
-		current:    current,
-		ringBytes:  cmp.Or(o.RingBytes, 32<<20),
-		prepared:   first,
-		dispatched: first,
-		streams:    map[*Stream]struct{}{},
-	}
-	h.history.Store(first.history)
-	h.metrics = newMetrics(o.Metrics, h)
+	h := &Hub{current: current, ringBytes: cmp.Or(o.RingBytes, 32<<20), streams: map[*Stream]struct{}{}}
+	h.metrics = newMetrics(o.Metrics)
+	h.prepared = &notice{history: newHistory(current(), h.metrics.storeReads)}
+	h.dispatched = h.prepared
+	h.history.Store(h.prepared.history)
+	h.exportGauges(o.Metrics)
 	return h
 }
 
@@ -148,7 +144,12 @@ func (h *Hub) touch(n *notice, first int64) {
 	}
 	for i := range n.events {
 		e := &n.events[i]
-		h.index.root.visit(e.Key, func(g *group) { h.mark(g, e.Revision, e.Revision) })
+		mark := func(g *group) { h.mark(g, e.Revision, e.Revision) }
+		if e.Bulk != nil {
+			h.index.root.visitBulk(e.Bulk, 0, mark)
+		} else {
+			h.index.root.visit(e.Key, mark)
+		}
 	}
 }
 

@@ -3,6 +3,9 @@ package watch
 import (
 	"bytes"
 	"cmp"
+	"sort"
+
+	"github.com/tenure-db/tenure/internal/state/mvcc"
 )
 
 // span is the keys from begin up to but not including end. A nil end is beyond
@@ -91,6 +94,19 @@ func (g *group) visit(key []byte, f func(*group)) {
 			return
 		}
 		if before(key, g.end) {
+			f(g)
+		}
+	}
+}
+
+// visitBulk calls f once for each group in the subtree that watches any of the
+// keys of a bulk deletion, from the low'th on.
+func (g *group) visitBulk(b *mvcc.Bulk, low int, f func(*group)) {
+	high := b.Len()
+	for ; g != nil && low < high && before(b.Key(low), g.reach); g = g.right {
+		g.left.visitBulk(b, low, f)
+		low += sort.Search(high-low, func(i int) bool { return bytes.Compare(b.Key(low+i), g.begin) >= 0 })
+		if low < high && before(b.Key(low), g.end) {
 			f(g)
 		}
 	}

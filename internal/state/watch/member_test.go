@@ -2,6 +2,7 @@ package watch
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/tenure-db/tenure/internal/state/member"
 	"github.com/tenure-db/tenure/internal/state/mvcc"
 	"github.com/tenure-db/tenure/internal/storage/store"
+	"github.com/tenure-db/tenure/internal/storage/store/storetest"
 	"github.com/tenure-db/tenure/internal/wire"
 )
 
@@ -26,6 +28,7 @@ type failer interface {
 type testMember struct {
 	t       failer
 	machine *state.Machine
+	rows    *storetest.Counter
 	view    atomic.Pointer[state.View]
 	hub     *Hub
 	// muted keeps batches from the hub, as when a member falls behind.
@@ -33,16 +36,25 @@ type testMember struct {
 }
 
 func newMember(t failer, o Options) *testMember {
-	m := &testMember{t: t}
-	rows := store.NewMemory()
+	return newMemberWithCache(t, o, 1<<20)
+}
+
+func newMemberWithCache(t failer, o Options, cacheBytes int64) *testMember {
+	m := &testMember{t: t, rows: &storetest.Counter{Store: store.NewMemory()}}
 	cluster, err := member.Initial("test", map[string][]string{"a": {"http://127.0.0.1:1"}})
 	m.must(err)
-	m.must(state.Bootstrap(rows, cluster))
-	m.machine, err = state.Open(rows, state.Options{CacheBytes: 1 << 20})
+	m.must(state.Bootstrap(m.rows, cluster))
+	m.start(o, cacheBytes)
+	return m
+}
+
+// start loads the store as a new process does.
+func (m *testMember) start(o Options, cacheBytes int64) {
+	var err error
+	m.machine, err = state.Open(m.rows, state.Options{CacheBytes: cacheBytes})
 	m.must(err)
 	m.view.Store(m.machine.View())
 	m.hub = NewHub(m.view.Load, o)
-	return m
 }
 
 func (m *testMember) must(err error) {
@@ -62,7 +74,7 @@ func (m *testMember) apply(kind wire.Kind, request proto.Message) []mvcc.Event {
 	if !m.muted {
 		m.publish(outcome.View, outcome.Events)
 	}
-	return outcome.Events
+	return slices.Collect(mvcc.Each(outcome.Events))
 }
 
 func (m *testMember) publish(view *state.View, events []mvcc.Event) {

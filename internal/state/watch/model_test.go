@@ -21,6 +21,10 @@ type model struct {
 	watchers map[int64]*Request
 	// asked is the revision at the last unanswered request for progress.
 	asked int64
+	// pieces is the start of a revision that is coming in pieces, and rest its end.
+	pieces   []mvcc.Event
+	rest     Size
+	piecesOf int64
 }
 
 func (m *model) owed(w *Request, through int64) []string {
@@ -34,6 +38,24 @@ func (m *model) owed(w *Request, through int64) []string {
 		}
 	}
 	return m.describe(events)
+}
+
+// join puts the pieces of a revision together, and reports whether r is now whole.
+func (m *model) join(r *Response, due bool) bool {
+	if m.rest.Events > 0 && m.watchers[m.piecesOf] != nil {
+		left := m.rest
+		for _, e := range r.Events {
+			left = Size{left.Events - 1, left.Bytes - int64(len(e.KV)+len(e.Prev))}
+		}
+		if !due || r.ID != m.piecesOf || r.Compacted == 0 && r.Rest != left {
+			m.t.Fatalf("watcher %d was promised %+v more, and then came %+v", m.piecesOf, m.rest, r)
+		}
+		r.Events = append(m.pieces, r.Events...)
+	}
+	m.pieces = slices.Clone(r.Events)
+	m.rest = r.Rest
+	m.piecesOf = r.ID
+	return due && r.Rest.Events == 0
 }
 
 func (m *model) check(r Response) {
@@ -110,9 +132,13 @@ func (m *model) actions() map[string]func(*rapid.T) {
 		"tick":     func(*rapid.T) { m.stream.Tick() },
 		"next": func(t *rapid.T) {
 			for range rapid.IntRange(1, 4).Draw(t, "calls") {
-				r, due, err := m.stream.Next(rapid.IntRange(1, 60).Draw(t, "maxBytes"))
+				r, due, err := m.stream.NextWithin(rapid.IntRange(1, 60).Draw(t, "maxBytes"), rapid.IntRange(1, 800).Draw(t, "pieceBytes"))
 				m.must(err)
-				if due {
+				if len(r.Events) > 0 && m.rest.Events == 0 && rapid.IntRange(0, 4).Draw(t, "unread") == 0 {
+					m.stream.Unread()
+					continue
+				}
+				if m.join(&r, due) {
 					m.check(r)
 				}
 				if len(m.watchers) == 0 {
@@ -128,7 +154,14 @@ func TestEveryInterleavingDeliversEachEventOnceAndInOrder(t *testing.T) {
 		member := newMember(t, Options{RingBytes: rapid.SampledFrom([]int64{1, 1500, 1 << 20}).Draw(t, "ringBytes")})
 		m := &model{testMember: member, stream: member.watch(), watchers: map[int64]*Request{}}
 		t.Repeat(m.actions())
-		m.drain(m.stream, 30, m.check)
+		if m.rest.Events > 0 {
+			m.stream.Yield()
+		}
+		m.drain(m.stream, 30, func(r Response) {
+			if m.join(&r, true) {
+				m.check(r)
+			}
+		})
 		for id, w := range m.watchers {
 			if missing := m.owed(w, m.machine.View().KV.Revision()); len(missing) > 0 {
 				t.Fatalf("watcher %d never got %v", id, missing)

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"slices"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-
 	"github.com/tenure-db/tenure/internal/state/mvcc"
 	"github.com/tenure-db/tenure/internal/wake"
 )
@@ -20,9 +18,6 @@ var (
 	ErrEmptyRange  = errors.New("mvcc: watcher range is empty")
 	ErrDuplicateID = errors.New("mvcc: duplicate watch ID provided on the WatchStream")
 )
-
-// keptEvents is the most room for events that an idle stream holds on to.
-const keptEvents = 64
 
 // Request describes a watcher.
 type Request struct {
@@ -50,6 +45,9 @@ type Response struct {
 	Revision int64
 	// Events is valid until the next call to Next. Prev is set only if asked for.
 	Events []mvcc.Event
+	// Rest is what is still to come of Revision, if that comes in pieces. Only
+	// when it is zero does the watcher have the whole revision.
+	Rest Size
 	// Compacted, if not zero, ends the watcher. It is the oldest revision that
 	// the same request could start from.
 	Compacted int64
@@ -71,7 +69,9 @@ type Stream struct {
 
 	watchers map[int64]*watcher
 	nextID   int64
-	events   []mvcc.Event
+	batch    batch
+	// takenBack counts the events that the metrics show as delivered, but were not.
+	takenBack int
 
 	round    []*watcher
 	turn     int
@@ -135,10 +135,10 @@ func (s *Stream) Add(r Request) (id, revision int64, err error) {
 	s.hub.lock()
 	defer s.hub.unlock()
 	kv := s.hub.history.Load().view.KV
-	w.next = cmp.Or(r.Start, kv.Revision()+1)
-	w.tooOld = w.next < kv.Compacted()
+	w.next.Revision = cmp.Or(r.Start, kv.Revision()+1)
+	w.compacted = kv.Compacted()
 	s.hub.index.add(w, keys)
-	w.wake(w.next, kv.Revision())
+	w.wake(w.next.Revision, kv.Revision())
 	s.hub.metrics.watchers.Inc()
 	return w.id, kv.Revision(), nil
 }
@@ -162,143 +162,15 @@ func (s *Stream) Cancel(id int64) bool {
 // one, once every watcher has its events up to there. There is none if the
 // stream has no watchers, or one that would resume too early from it.
 func (s *Stream) RequestProgress() {
-	s.progressWanted, s.settled = true, false
+	s.progressWanted = true
+	s.settled = false
 	s.ready.Raise()
 }
 
 // Tick asks for progress for each watcher that wants it and has had no events
 // since the last Tick.
 func (s *Stream) Tick() {
-	s.tickWanted, s.settled = true, false
+	s.tickWanted = true
+	s.settled = false
 	s.ready.Raise()
-}
-
-// Next returns a response if one is due. Its events stop at the first revision
-// that takes them to maxBytes. Next never blocks and does bounded work: if it
-// gives up with more to do, it leaves a token in Ready. An error means that the
-// store failed.
-func (s *Stream) Next(maxBytes int) (Response, bool, error) {
-	clear(s.events)
-	for begun := false; ; begun = true {
-		for s.turn < len(s.round) {
-			w := s.round[s.turn]
-			s.turn++
-			if r, ok, err := s.serve(w, maxBytes); ok || err != nil {
-				return r, ok, err
-			}
-		}
-		if s.settled {
-			s.queueProgress()
-		}
-		for len(s.progress) > 0 {
-			id := s.progress[0]
-			if s.progress = s.progress[1:]; id == AllWatchers || s.watchers[id] != nil {
-				return Response{ID: id, Revision: s.revision}, true, nil
-			}
-		}
-		if begun {
-			break
-		}
-		s.beginRound()
-	}
-	if len(s.round) > 0 {
-		s.ready.Raise()
-	} else if cap(s.events) > keptEvents {
-		s.events = nil
-	}
-	return Response{}, false, nil
-}
-
-func (s *Stream) beginRound() {
-	s.round = slices.DeleteFunc(s.round, func(w *watcher) bool { return !w.behind || w.ended })
-	s.turn, s.settled = 0, true
-
-	s.hub.lock()
-	defer s.hub.unlock()
-	s.revision = s.hub.history.Load().view.KV.Revision()
-	for _, w := range s.woken {
-		w.until = w.wokenTo
-		if !w.behind && !w.ended && w.next <= w.until {
-			w.next, w.behind = max(w.next, w.wokenFrom), true
-			s.round = append(s.round, w)
-		}
-		w.wokenFrom = 0
-	}
-	clear(s.woken)
-	s.woken = s.woken[:0]
-
-	s.oldestOwed, s.owing = 0, len(s.round)
-	for _, w := range s.round {
-		s.oldestOwed = min(cmp.Or(s.oldestOwed, w.next), w.next)
-	}
-}
-
-// serve gives a watcher its turn.
-func (s *Stream) serve(w *watcher, maxBytes int) (Response, bool, error) {
-	if w.ended {
-		return Response{}, false, nil
-	}
-	h := s.hub.history.Load()
-	if w.tooOld {
-		return s.endCompacted(w, h, 0), true, nil
-	}
-	if w.next < h.ringFrom {
-		s.hub.metrics.storeReads.Inc()
-	}
-	events, next, err := w.read(h, maxBytes, s.events[:0])
-	s.events = events
-	switch {
-	case err == nil:
-	case errors.Is(err, rpctypes.ErrGRPCCompacted):
-		return s.endCompacted(w, h, next), true, nil
-	case errors.Is(err, mvcc.ErrStale):
-		return Response{}, false, nil // A newer view is on its way.
-	default:
-		return Response{}, false, err
-	}
-	w.next, w.behind = next, next <= w.until
-	if len(events) == 0 {
-		return Response{}, false, nil
-	}
-	w.active = true
-	s.hub.metrics.delivered.Add(float64(len(events)))
-	return Response{ID: w.id, Revision: events[len(events)-1].Revision, Events: events}, true, nil
-}
-
-// endCompacted ends a watcher that could not be given the revision lost, if
-// known. That can be the compaction's own, whose prev_kv is gone; to name it
-// would send a client that resumes there round in circles.
-func (s *Stream) endCompacted(w *watcher, h *history, lost int64) Response {
-	s.Cancel(w.id)
-	s.hub.metrics.compacted.Inc()
-	return Response{ID: w.id, Revision: h.view.KV.Revision(), Compacted: max(h.view.KV.Compacted(), lost+1)}
-}
-
-// queueProgress answers Tick and RequestProgress at the end of a round.
-func (s *Stream) queueProgress() {
-	// A client resumes after the revision that it is told, so that must not
-	// precede a start in the future by more than one.
-	current := func(w *watcher) bool { return !w.behind && w.next <= s.revision+1 }
-	if s.tickWanted {
-		s.tickWanted = false
-		for id, w := range s.watchers {
-			if w.progressNotify && !w.active && current(w) {
-				s.progress = append(s.progress, id)
-			}
-			w.active = false
-		}
-		slices.Sort(s.progress)
-	}
-	if !s.progressWanted || slices.ContainsFunc(s.round, func(w *watcher) bool { return w.behind && !w.ended }) {
-		return
-	}
-	s.progressWanted = false
-	for _, w := range s.watchers {
-		if !current(w) {
-			return
-		}
-	}
-	if len(s.watchers) > 0 {
-		s.progress = append(s.progress, AllWatchers)
-	}
 }

@@ -65,14 +65,19 @@ func TestWatchCanStartAtTheCompactionButNotBefore(t *testing.T) {
 	}
 }
 
-func TestLostPrevKVEndsTheWatchAndNamesAStartThatWorks(t *testing.T) {
-	m := newMember(t, Options{RingBytes: 1})
-	m.write("a=1")
-	m.write("a=2")
-	m.write("a=3")
-	m.compact(3)
-	m.expect(m.watch(Request{Key: keyA, Start: 3, PrevKV: true}), "0: compacted 4")
-	m.expect(m.watch(Request{Key: keyA, Start: 4, PrevKV: true}), "0: a=3@4<2")
+func TestLostPrevKVEndsTheWatchWhateverIsCachedAndNamesAStartThatWorks(t *testing.T) {
+	for _, ringBytes := range []int64{1, 1 << 20} {
+		for _, cacheBytes := range []int64{0, 1 << 20} {
+			m := newMemberWithCache(t, Options{RingBytes: ringBytes}, cacheBytes)
+			m.write("a=1")
+			m.write("a=2", "b=2")
+			m.write("a=3")
+			m.compact(3)
+			m.expect(m.watch(Request{Key: keyA, Start: 3, PrevKV: true}), "0: compacted 4")
+			m.expect(m.watch(Request{Key: keyA, Start: 4, PrevKV: true}), "0: a=3@4<2")
+			m.expect(m.watch(Request{Key: []byte("b"), Start: 3, PrevKV: true}), "0: b=2@3")
+		}
+	}
 }
 
 func TestCompactionEndsOnlyWatchersThatLoseEvents(t *testing.T) {

@@ -17,11 +17,14 @@ type watcher struct {
 
 	// These belong to the stream. While behind, the watcher is in its stream's
 	// rounds, and is owed its events from next to until.
-	next, until int64
-	behind      bool
-	// tooOld is set if the start was compacted when the watcher was added, so
-	// that the outcome does not depend on what the ring happens to hold.
-	tooOld bool
+	next   mvcc.Position
+	until  int64
+	behind bool
+	// rest is what is left of a revision that it is getting in pieces.
+	rest Size
+	// compacted is the compaction point when the watcher was added. It gets nothing
+	// that was gone by then, whatever the ring and the caches happen to hold.
+	compacted int64
 	// active is set if events were sent since the last Tick.
 	active bool
 	ended  bool
@@ -42,50 +45,23 @@ func (w *watcher) wake(first, last int64) {
 	if s.oldestOwed == 0 || first < s.oldestOwed {
 		s.oldestOwed = first
 	}
-	if s.woken = append(s.woken, w); len(s.woken) == 1 {
+	s.woken = append(s.woken, w)
+	if len(s.woken) == 1 {
 		s.ready.Raise()
 	}
 }
 
 func (w *watcher) wants(e *mvcc.Event) bool {
-	if e.Deleted && w.noDelete || !e.Deleted && w.noPut {
-		return false
+	if e.Deleted {
+		return !w.noDelete
 	}
-	return w.group.contains(e.Key)
+	return !w.noPut
 }
 
-// read appends the watcher's next events to out, in whole revisions, stopping
-// once they reach maxBytes. It returns the first revision that it left unread.
-func (w *watcher) read(h *history, maxBytes int, out []mvcc.Event) (_ []mvcc.Event, next int64, err error) {
-	var batches [][]mvcc.Event
-	if w.next >= h.ringFrom {
-		batches, next = h.since(w.next), w.until+1
-	} else {
-		batches = make([][]mvcc.Event, 1)
-		if batches[0], next, err = h.view.KV.Events(w.next, maxBytes, w.group.contains); err != nil {
-			return out, 0, err
-		}
+// size returns the length of what the watcher gets of an event.
+func (w *watcher) size(e *mvcc.Event) int {
+	if w.prevKV {
+		return len(e.KV) + e.PrevBytes()
 	}
-	bytes := 0
-	for e := range eachEvent(batches, w.next) {
-		if e.Revision > w.until {
-			break
-		}
-		if bytes >= maxBytes && len(out) > 0 && e.Revision != out[len(out)-1].Revision {
-			return out, e.Revision, nil
-		}
-		if !w.wants(e) {
-			continue
-		}
-		var prev []byte
-		if w.prevKV {
-			if prev, err = h.view.KV.Previous(e); err != nil {
-				return out, e.Revision, err
-			}
-		}
-		out = append(out, *e)
-		out[len(out)-1].Prev = prev
-		bytes += len(e.KV) + len(prev)
-	}
-	return out, min(next, w.until+1), nil
+	return len(e.KV)
 }

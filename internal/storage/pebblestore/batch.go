@@ -1,6 +1,8 @@
 package pebblestore
 
 import (
+	"slices"
+
 	"context"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -34,6 +36,13 @@ func (b *batch) Delete(key []byte)     { _ = b.batch.Delete(key, nil) }
 func (b *batch) DeleteSized(key []byte, size int) {
 	_ = b.batch.DeleteSized(key, uint32(size), nil)
 	b.garbageBytes += int64(len(key) + size)
+}
+
+// Grow spares a large batch from being copied each time that it doubles.
+func (b *batch) Grow(bytes int) {
+	if rows := b.batch.Repr(); bytes > cap(rows)-len(rows) {
+		_ = b.batch.SetRepr(slices.Grow(rows, max(bytes, len(rows))))
+	}
 }
 
 func (b *batch) Commit() error {

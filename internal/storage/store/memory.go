@@ -132,6 +132,8 @@ func (b *memoryBatch) Delete(key []byte) {
 
 func (b *memoryBatch) DeleteSized(key []byte, _ int) { b.Delete(key) }
 
+func (b *memoryBatch) Grow(int) {}
+
 func (b *memoryBatch) Commit() error {
 	b.store.mu.Lock()
 	defer b.store.mu.Unlock()

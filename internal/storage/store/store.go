@@ -55,6 +55,8 @@ type Batch interface {
 	// DeleteSized is Delete for a row whose value has about size bytes. The
 	// hint tells the store when space is worth reclaiming.
 	DeleteSized(key []byte, size int)
+	// Grow is a hint that rows of about so many bytes are coming.
+	Grow(bytes int)
 	// Commit applies the writes together. The batch cannot be used again.
 	Commit() error
 }

@@ -92,7 +92,7 @@ func (o *oracle) compare(id uint64, view *state.View) error {
 }
 
 func (w *world) decode(events []mvcc.Event) (decoded []history.Event) {
-	for _, e := range events {
+	for e := range mvcc.Each(events) {
 		var kv mvccpb.KeyValue
 		w.check(proto.Unmarshal(e.KV, &kv))
 		decoded = append(decoded, history.Event{Revision: e.Revision, Key: string(kv.Key), Value: string(kv.Value), Deleted: e.Deleted})

@@ -1,0 +1,124 @@
+package mvcc
+
+import (
+	"iter"
+	"sort"
+
+	"github.com/tenure-db/tenure/internal/storage/store"
+)
+
+// Bulk is the deletion of many keys at once, in key order. Its rows are those of
+// so many single deletions, but it makes their events only on demand: a million
+// of those would cost the applier seconds, and watchers read few of them.
+type Bulk struct {
+	first Position
+	// deleted is the versions that were live, in order.
+	deleted []record
+	bytes   int64
+}
+
+// Len returns the number of keys.
+func (b *Bulk) Len() int { return len(b.deleted) }
+
+// Bytes returns about how much memory the deletion holds.
+func (b *Bulk) Bytes() int64 { return b.bytes }
+
+// Key returns the i'th key.
+func (b *Bulk) Key(i int) []byte { return b.deleted[i].Key() }
+
+// Rank returns how many of the keys sort before key.
+func (b *Bulk) Rank(key []byte) int {
+	return sort.Search(b.Len(), func(i int) bool { return b.deleted[i].Compare(key) >= 0 })
+}
+
+// Event returns the deletion of the i'th key.
+func (b *Bulk) Event(i int) Event {
+	at := b.position(i)
+	return newEvent(at, newTombstone(b.Key(i), at), b.deleted[i], true)
+}
+
+// Leased yields each key that had a lease, with the lease's ID.
+func (b *Bulk) Leased() iter.Seq2[[]byte, int64] {
+	return leased(func(yield func(record) bool) {
+		for _, r := range prefetched(b.deleted) {
+			if !yield(r) {
+				return
+			}
+		}
+	})
+}
+
+func (b *Bulk) position(i int) Position { return Position{b.first.Revision, b.first.Sub + uint32(i)} }
+
+// Each yields a Writer's events with every Bulk spelled out.
+func Each(events []Event) iter.Seq[Event] {
+	return func(yield func(Event) bool) {
+		for _, e := range events {
+			if e.Bulk == nil && !yield(e) {
+				return
+			}
+			for i := 0; e.Bulk != nil && i < e.Bulk.Len(); i++ {
+				if !yield(e.Bulk.Event(i)) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// deletionRowBytes is about the most that a deletion's two rows take besides its key.
+const deletionRowBytes = 72
+
+// writeBulk records the deletion of keys that have just left the tree.
+func (w *Writer) writeBulk(b store.Batch, deleted []record) {
+	if len(deleted) == 0 {
+		return
+	}
+	bulk := &Bulk{first: w.nextPosition(), deleted: deleted}
+	w.changes += uint32(len(deleted) - 1)
+	writtenBefore := w.now.totals.written
+	b.Grow(2*keyBytes(deleted) + len(deleted)*deletionRowBytes)
+	for i, r := range prefetched(deleted) {
+		kv := r.fields()
+		w.writeDeletion(b, kv.key, bulk.position(i), r.summaryOf(&kv))
+		w.now.cachedBytes -= int64(len(kv.value))
+		bulk.bytes += int64(len(r)) + slotBytes
+	}
+	w.replacedBytes += bulk.bytes
+	w.bulkBytes += w.now.totals.written - writtenBefore
+	w.report(Event{Position: bulk.first, Deleted: true, Bulk: bulk})
+}
+
+func (w *Writer) saveBulk(b store.Batch, bulk *Bulk) {
+	for i, r := range prefetched(bulk.deleted) {
+		w.rowKey = appendKeyRowKey(w.rowKey[:0], r.Key(), bulk.position(i))
+		b.Set(w.rowKey, nil)
+	}
+}
+
+// prefetched yields records with their indexes. Neighbouring keys lie far apart in
+// memory, and a loop that does much with each would wait for every one in turn. A
+// short loop over the next few first lets the processor fetch them together.
+func prefetched(records []record) iter.Seq2[int, record] {
+	const ahead = 64
+	return func(yield func(int, record) bool) {
+		for i, r := range records {
+			if i%ahead == 0 {
+				keyBytes(records[i:min(i+ahead, len(records))])
+			}
+			if !yield(i, r) {
+				return
+			}
+		}
+	}
+}
+
+// keyBytes is not inlined, so that it reads the records even if its result is dropped.
+//
+//go:noinline
+func keyBytes(records []record) (total int) {
+	for _, r := range records {
+		total += len(r.Key())
+	}
+	return total
+}
