@@ -19,6 +19,7 @@ import (
 func TestScenariosGiveFiguresAndLeaveOnlyProfiles(t *testing.T) {
 	for name, want := range map[string]string{
 		"put-tls":     `\| put-tls \| 1 \| [1-9]`,
+		"put-ttl":     `\| put-ttl \| 1 \| [1-9]`,
 		"txn":         `\| txn \| 1 \| [1-9]`,
 		"list-writes": `\| list-writes \| 1 \| [1-9]`,
 		"watch":       `\| watch \| 1 \| [1-9]`,

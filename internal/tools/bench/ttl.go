@@ -1,0 +1,51 @@
+package bench
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+)
+
+// putWithTTL is put with a TTL so short that most keys expire before they are
+// written again. Leases end as fast as they begin, so the rate includes their end.
+func (r *run) putWithTTL(ctx context.Context) ([]figure, error) {
+	ttl := metadata.Pairs("tenure-ttl", "300ms")
+	var header metadata.MD
+	_, err := pb.NewKVClient(r.conn(0)).Put(metadata.NewOutgoingContext(ctx, ttl), &pb.PutRequest{Key: key(0)}, grpc.Header(&header))
+	if err != nil {
+		return nil, err
+	}
+	if header.Get("tenure-lease") == nil {
+		return r.grantAndPut(ctx)
+	}
+	put := r.overwrite(r.keyCount(), smallValue)
+	return r.onKeys(ctx, manyClients, func(ctx context.Context, client int) error {
+		return put(metadata.NewOutgoingContext(ctx, ttl), client)
+	})
+}
+
+// grantAndPut is how a server without that metadata is made to do the same.
+func (r *run) grantAndPut(ctx context.Context) ([]figure, error) {
+	const shortestTTL = 2
+	if _, err := r.preload(ctx, r.keyCount(), smallValue); err != nil {
+		return nil, err
+	}
+	l := newLoad(ctx)
+	defer l.stop()
+	l.repeat(manyClients, func(ctx context.Context, client int) error {
+		id, err := r.grant(ctx, client, shortestTTL)
+		if err != nil {
+			return err
+		}
+		put := &pb.PutRequest{Key: key(rand.IntN(r.keyCount())), Value: noise(smallValue), Lease: id}
+		return r.conn(client).Invoke(ctx, pb.KV_Put_FullMethodName, put, scanner(func([]byte) {}))
+	})
+	if err := sleep(ctx, shortestTTL*time.Second); err != nil {
+		return nil, err
+	}
+	return r.throughput(ctx, l)
+}
