@@ -41,6 +41,12 @@ client.put("/brief", "v", lease=client.lease(3))
 assert [type(next(events)) for _ in range(2)] == [etcd3.events.PutEvent, etcd3.events.DeleteEvent]
 cancel()
 
+# A TTL on a write, as the manual shows it.
+events, cancel = client.watch("/seen/42")
+client.kvstub.Put(etcd3.etcdrpc.PutRequest(key=b"/seen/42", value=b"1"), metadata=[("tenure-ttl", "300ms")])
+assert [type(next(events)) for _ in range(2)] == [etcd3.events.PutEvent, etcd3.events.DeleteEvent]
+cancel()
+
 # Locks.
 with client.lock("door", ttl=600) as lock:
     assert lock.is_acquired()
