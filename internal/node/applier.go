@@ -90,7 +90,7 @@ func (n *Node) applyEntries(a *replica.Applier, run []replica.Committed) error {
 	}
 	n.publish(applied.View, applied.Events)
 	n.announce(before, applied)
-	n.metrics.observeApply(time.Since(began), applied.Expired)
+	n.metrics.observeApply(time.Since(began), len(applied.Expired))
 	return nil
 }
 

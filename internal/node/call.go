@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/status"
@@ -52,14 +53,13 @@ func (n *Node) await(ctx context.Context, done <-chan struct{}) error {
 
 func (n *Node) submit(ctx context.Context, c wire.Command) *Call {
 	call := n.newCall(c)
-	call.request.Client = clientFrom(ctx)
-	class := classOf(c.Kind)
-	if class != renewals && !c.Caller.System && len(c.Body) > n.cfg.MaxRequestBytes {
+	if !c.Caller.System && len(c.Body) > n.cfg.MaxRequestBytes {
 		return call.refuse(rpctypes.ErrGRPCRequestTooLarge)
 	}
-	if !n.admission.enter(class, len(c.Body)) {
-		n.metrics.refused.WithLabelValues(classNames[class]).Inc()
-		return call.refuse(rpctypes.ErrGRPCRequestTooManyRequests)
+	call.request.Client = clientFrom(ctx)
+	call.request.Abandoned = ctx.Done()
+	if deadline, ok := ctx.Deadline(); ok {
+		call.request.Patience = max(time.Until(deadline), time.Nanosecond)
 	}
 	n.inbox.push(call)
 	return call

@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/tenure-db/tenure/internal/node/peer"
+	"github.com/tenure-db/tenure/internal/node/replica"
 	"github.com/tenure-db/tenure/internal/storage/datadir"
 )
 
@@ -67,6 +68,15 @@ type cacheShares struct{ values, blocks, events, logTail int64 }
 func (c *Config) caches() cacheShares {
 	part := c.CacheBytes / 16
 	return cacheShares{values: 10 * part, blocks: 3 * part, events: 2 * part, logTail: part}
+}
+
+// backlogBytes bounds the writes that wait on this member. It always leaves some to
+// wait behind a full pipeline, since only those can be shared out between clients.
+func (c *Config) backlogBytes() int {
+	if c.MemoryLimitBytes == 0 {
+		return replica.DefaultBacklogBytes
+	}
+	return int(min(max(c.MemoryLimitBytes/8, 8*replica.DefaultPipelineBytes), replica.DefaultBacklogBytes))
 }
 
 // requestTimeout allows for a slow disk and one election, as etcd's does.

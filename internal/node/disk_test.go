@@ -17,6 +17,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
+	"github.com/tenure-db/tenure/internal/node/replica"
 	"github.com/tenure-db/tenure/internal/wire"
 )
 
@@ -195,7 +196,7 @@ func TestOverloadShedsWritesButNotRenewalsOrDeletes(t *testing.T) {
 	m.mustDo(request(wire.LeaseGrant, &pb.LeaseGrantRequest{ID: 1, TTL: 1000}))
 	release := m.stall()
 	var calls []*Call
-	for range allowances[writes].calls {
+	for range 5000 {
 		calls = append(calls, n.submit(t.Context(), put("k", "v")))
 	}
 	if _, err := n.Do(t.Context(), put("k", "v")); !errors.Is(err, rpctypes.ErrGRPCRequestTooManyRequests) {
@@ -208,7 +209,7 @@ func TestOverloadShedsWritesButNotRenewalsOrDeletes(t *testing.T) {
 			t.Fatalf("call %d: %v", i, err)
 		}
 	}
-	if left := n.admission.load(writes); left != (load{}) {
+	if left := ask(n, func(r *replica.Replica) replica.Load { return r.Load(replica.Writes) }); left != (replica.Load{}) {
 		t.Errorf("%+v is still admitted", left)
 	}
 }

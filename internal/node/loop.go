@@ -1,10 +1,12 @@
 package node
 
 import (
+	"errors"
 	"runtime"
 	"slices"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -16,7 +18,8 @@ import (
 // maxEvents bounds what waits for the loop. Senders block when it is reached.
 const maxEvents = 256
 
-// loop is the goroutine that owns the replica.
+// loop is the goroutine that owns the replica. It never waits for a write to a
+// disk. It does read the log from disk, for a follower that lags behind its tail.
 type loop struct {
 	*Node
 	replica *replica.Replica
@@ -118,14 +121,20 @@ func (l *loop) carryOut(work *replica.Work) {
 		}
 		close(read.Owner.(*barrier).done)
 	}
+	for _, late := range work.Lateness {
+		l.metrics.lateness.Observe(late.Seconds())
+	}
 	if work.LostClock > 0 {
 		l.metrics.lostClock.Add(work.LostClock.Seconds())
 	}
 }
 
 func (l *loop) finish(c *Call) {
-	l.admission.leave(classOf(c.request.Command.Kind), len(c.request.Command.Body))
-	if err := c.request.Result.Err; err != nil && status.Code(err) == codes.Unavailable {
+	switch err := c.request.Result.Err; {
+	case err == nil:
+	case errors.Is(err, rpctypes.ErrGRPCRequestTooManyRequests):
+		l.metrics.classes[replica.ClassOf(c.request.Command.Kind)].refused.Inc()
+	case status.Code(err) == codes.Unavailable:
 		l.metrics.failedProposals.Inc()
 	}
 	close(c.done)
@@ -140,7 +149,7 @@ func (l *loop) report(now time.Duration) {
 			l.logger.Info("lost the leader", "leader", hex(before.Leader), "term", s.Term)
 		}
 	}
-	l.metrics.leaderQueueBytes.Set(float64(l.replica.QueuedBytes()))
+	l.metrics.observeQueues(l.replica)
 	if s.Leader == 0 {
 		if now-l.lastLed >= 3*l.cfg.ElectionTimeout {
 			l.leaderless.Raise()
@@ -149,7 +158,8 @@ func (l *loop) report(now time.Duration) {
 	}
 	l.lastLed = now
 	if s.Leader != l.lastLeader || s.Term != l.lastLeaderTerm {
-		l.lastLeader, l.lastLeaderTerm = s.Leader, s.Term
+		l.lastLeader = s.Leader
+		l.lastLeaderTerm = s.Term
 		l.metrics.leaderChanges.Inc()
 		l.logger.Info("elected leader", "leader", hex(s.Leader), "term", s.Term, "is-this-member", l.leads())
 	}

@@ -147,10 +147,7 @@ func (n *Node) moveLeader(ctx context.Context, id uint64) error {
 // StepDown gives leadership to the best placed voter, if this member leads and
 // one is in touch. It waits for at most an election timeout.
 func (n *Node) StepDown(ctx context.Context) {
-	successor := ask(n, func(r *replica.Replica) uint64 {
-		id, _ := r.Successor()
-		return id
-	})
+	successor := ask(n, (*replica.Replica).Successor)
 	if successor == 0 {
 		return
 	}

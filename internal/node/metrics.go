@@ -5,14 +5,16 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/tenure-db/tenure/internal/node/replica"
 )
 
 type metrics struct {
 	leaderChanges, failedProposals, failedReads prometheus.Counter
 	snapshotsSent, snapshotsInstalled           prometheus.Counter
 	expired, lostClock                          prometheus.Counter
-	refused                                     *prometheus.CounterVec
-	leaderQueueBytes                            prometheus.Gauge
+	classes                                     [replica.Classes]classMetrics
+	pending, leaderQueueBytes                   prometheus.Gauge
 	logSync, commit, lateness                   prometheus.Histogram
 }
 
@@ -32,22 +34,53 @@ func newMetrics(reg prometheus.Registerer) *metrics {
 		snapshotsInstalled: counter("etcd_network_snapshot_receive_success", "Snapshots by which this member caught up."),
 		expired:            counter("etcd_server_lease_expired_total", "Leases that expired."),
 		lostClock:          counter("tenure_lease_clock_lost_seconds_total", "Real time that the lease clock missed before or during this member's terms as leader."),
-		refused: f.NewCounterVec(prometheus.CounterOpts{
-			Name: "tenure_admission_refused_total", Help: "Commands refused as too many requests.",
-		}, []string{"class"}),
-		leaderQueueBytes: f.NewGauge(prometheus.GaugeOpts{Name: "tenure_leader_queue_bytes", Help: "Commands that wait for a place in this leader's log."}),
-		logSync:          seconds("etcd_disk_wal_fsync_duration_seconds", "Time to write and sync one batch of the raft log."),
-		commit:           seconds("etcd_disk_backend_commit_duration_seconds", "Time to apply one batch of entries and commit it to the state."),
-		lateness:         seconds("tenure_lease_expiry_lateness_seconds", "How far the lease clock was past a lease's deadline when it expired."),
+		classes:            newClassMetrics(f),
+		pending:            f.NewGauge(prometheus.GaugeOpts{Name: "etcd_server_proposals_pending", Help: "Commands accepted and not yet answered, renewals aside."}),
+		leaderQueueBytes:   f.NewGauge(prometheus.GaugeOpts{Name: "tenure_leader_queue_bytes", Help: "Commands that wait for a place in this leader's log."}),
+		logSync:            seconds("etcd_disk_wal_fsync_duration_seconds", "Time to write and sync one batch of the raft log."),
+		commit:             seconds("etcd_disk_backend_commit_duration_seconds", "Time to apply one batch of entries and commit it to the state."),
+		lateness:           seconds("tenure_lease_expiry_lateness_seconds", "Real time by which a lease had outlived its TTL when this member removed it."),
 	}
 }
 
-func (m *metrics) observeApply(took time.Duration, lateMicros []int64) {
-	m.commit.Observe(took.Seconds())
-	m.expired.Add(float64(len(lateMicros)))
-	for _, late := range lateMicros {
-		m.lateness.Observe(float64(late) / 1e6)
+// classMetrics are the series for one class of command.
+type classMetrics struct {
+	refused      prometheus.Counter
+	calls, bytes prometheus.Gauge
+}
+
+func newClassMetrics(f promauto.Factory) (classes [replica.Classes]classMetrics) {
+	names := [replica.Classes]string{replica.Writes: "write", replica.Priority: "relief", replica.Renewals: "renewal"}
+	for class, name := range names {
+		labels := prometheus.Labels{"class": name}
+		classes[class] = classMetrics{
+			refused: f.NewCounter(prometheus.CounterOpts{
+				Name: "tenure_admission_refused_total", Help: "Commands refused as too many requests.", ConstLabels: labels,
+			}),
+			calls: f.NewGauge(prometheus.GaugeOpts{
+				Name: "tenure_admission_calls", Help: "Commands accepted and not yet answered.", ConstLabels: labels,
+			}),
+			bytes: f.NewGauge(prometheus.GaugeOpts{
+				Name: "tenure_admission_bytes", Help: "Size of the commands accepted and not yet answered.", ConstLabels: labels,
+			}),
+		}
 	}
+	return classes
+}
+
+func (m *metrics) observeQueues(r *replica.Replica) {
+	for class := range replica.Classes {
+		load := r.Load(class)
+		m.classes[class].calls.Set(float64(load.Calls))
+		m.classes[class].bytes.Set(float64(load.Bytes))
+	}
+	m.pending.Set(float64(r.Load(replica.Writes).Calls + r.Load(replica.Priority).Calls))
+	m.leaderQueueBytes.Set(float64(r.QueuedBytes()))
+}
+
+func (m *metrics) observeApply(took time.Duration, expired int) {
+	m.commit.Observe(took.Seconds())
+	m.expired.Add(float64(expired))
 }
 
 func one(condition bool) int64 {
@@ -71,9 +104,6 @@ func (n *Node) exportGauges() {
 	gauge("etcd_server_is_learner", "1 if this member is a learner.", func() int64 { return one(n.Status().Learner) })
 	gauge("etcd_server_proposals_committed_total", "Index of the last entry known to be committed.", func() int64 { return int64(n.Status().Commit) })
 	gauge("etcd_server_proposals_applied_total", "Index of the last entry applied.", func() int64 { return int64(n.View().Index) })
-	gauge("etcd_server_proposals_pending", "Commands accepted and not yet answered, renewals aside.", func() int64 {
-		return int64(n.admission.load(writes).calls + n.admission.load(priority).calls)
-	})
 	gauge("etcd_server_quota_backend_bytes", "The limit on logical size.", func() int64 { return n.cfg.QuotaBytes })
 
 	// Alerts divide the total by the quota, and the part in use by the total to
@@ -95,10 +125,4 @@ func (n *Node) exportGauges() {
 	gauge("tenure_raft_log_disk_bytes", "Space that the raft log takes on disk.", n.log.DiskBytes)
 	gauge("tenure_raft_log_tail_bytes", "Entries of the raft log held in memory.", func() int64 { _, tail := n.log.Bytes(); return tail })
 	gauge("tenure_loop_events", "Messages and disk results that wait for the raft loop.", func() int64 { return int64(len(n.events)) })
-	for c := range classes {
-		labels := prometheus.Labels{"class": classNames[c]}
-		n.metrics.refused.With(labels)
-		labelled("tenure_admission_calls", "Commands accepted and not yet answered.", labels, func() int64 { return int64(n.admission.load(c).calls) })
-		labelled("tenure_admission_bytes", "Size of the commands accepted and not yet answered.", labels, func() int64 { return int64(n.admission.load(c).bytes) })
-	}
 }

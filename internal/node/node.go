@@ -1,9 +1,3 @@
-// Package node runs one member: it gives the replica goroutines, disks, a
-// network and a clock, and admits the requests of clients.
-//
-// Three goroutines carry every write. The loop turns the replica and never
-// blocks, the appender syncs the log, and the applier changes the state and
-// publishes views. Each takes all that has queued since its last pass.
 package node
 
 import (
@@ -12,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -45,7 +40,6 @@ type Node struct {
 	hub       *watch.Hub
 	transport *peer.Transport
 
-	admission admission
 	inbox     *mailbox[*Call]
 	events    chan func(*replica.Replica)
 	logJobs   *mailbox[logJob]
@@ -103,6 +97,7 @@ func (n *Node) start(ctx context.Context) error {
 		ID: n.id.MemberID, Origin: n.origin, Logger: n.logger,
 		Heartbeat: n.cfg.Heartbeat, ElectionTimeout: n.cfg.ElectionTimeout, RequestTimeout: n.RequestTimeout(),
 		QuotaBytes: n.cfg.QuotaBytes, FlushEntries: n.cfg.SnapshotCount, CatchUpEntries: n.cfg.CatchUpEntries,
+		PipelineBytes: replica.DefaultPipelineBytes, BacklogBytes: n.cfg.backlogBytes(),
 	}, n.log, view, 0)
 	if err != nil {
 		return err
@@ -138,6 +133,7 @@ func (n *Node) spawn(part string, run func() error) {
 	n.running.Go(func() {
 		defer func() {
 			if cause := recover(); cause != nil {
+				n.logger.Error("recovered from a panic", "part", part, "stack", string(debug.Stack()))
 				n.halt(fmt.Errorf("%s failed: %v", part, cause))
 			}
 		}()

@@ -126,12 +126,12 @@ func (m *Machine) renew(c *wire.Command, answer bool) {
 // budget leaves over is still due at the next entry.
 func (m *Machine) expire(budget int) {
 	for range budget {
-		id, lateMicros, ok := m.leases.Due(m.progress.clockMicros)
+		due, ok := m.leases.Due(m.progress.clockMicros)
 		if !ok || m.roomBytes() <= 0 {
 			return
 		}
-		m.endLease(id)
-		m.outcome.Expired = append(m.outcome.Expired, lateMicros)
+		m.endLease(due.ID)
+		m.outcome.Expired = append(m.outcome.Expired, due)
 	}
 }
 

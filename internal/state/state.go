@@ -46,9 +46,8 @@ type Outcome struct {
 	Results []Result
 	// Events may hold one that stands for many: see mvcc.Bulk.
 	Events []mvcc.Event
-	// Expired holds, for each lease that expired, how many microseconds late
-	// that was by the lease clock.
-	Expired []int64
+	// Expired holds the leases that expired, in order.
+	Expired []lease.Lease
 }
 
 // Result answers one command.

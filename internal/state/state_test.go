@@ -164,8 +164,9 @@ func TestExpiryTakesOneRevisionALeaseAndKeepsWhatTheBudgetLeaves(t *testing.T) {
 	r := newRig(t, store.NewMemory(), 0)
 	r.expect(nil, grant(1, 3), grant(2, 2), grant(3, 1), grant(4, 60),
 		put("b", "", 2), put("a", "", 2), put("c", "", 1), put("moved", "", 1), put("moved", "", 4), put("freed", "", 2), put("freed", "", 0))
-	if o := r.after(3 * time.Second); deletions(o) != "a@9 b@9" || !slices.Equal(o.Expired, []int64{2e6, 1e6}) {
-		t.Errorf("first entry deleted %q, late by %v", deletions(o), o.Expired)
+	if o := r.after(3 * time.Second); deletions(o) != "a@9 b@9" || len(o.Expired) != 2 ||
+		o.View.ClockMicros-o.Expired[0].DeadlineMicros != 2e6 || o.View.ClockMicros-o.Expired[1].DeadlineMicros != 1e6 {
+		t.Errorf("first entry deleted %q, expired %v", deletions(o), o.Expired)
 	}
 	if o := r.after(0); deletions(o) != "c@10" {
 		t.Errorf("second entry deleted %q", deletions(o))

@@ -127,12 +127,3 @@ func (d *decoder) command() Command {
 	}
 	return c
 }
-
-// Renewal returns the command that renews the given leases.
-func Renewal(ids []int64) Command {
-	body := make([]byte, 0, 8*len(ids))
-	for _, id := range ids {
-		body = binary.BigEndian.AppendUint64(body, uint64(id))
-	}
-	return Command{Kind: LeaseRenew, Caller: Caller{System: true}, Body: body}
-}

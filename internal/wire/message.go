@@ -22,6 +22,7 @@ type Forward struct {
 type Message struct {
 	Raft    *raftpb.Message
 	Forward *Forward
+	Renewed *Renewed
 	// Ping is echoed back, to time the link and to notice a silent one.
 	Ping uint64
 }
@@ -30,6 +31,7 @@ const (
 	raftMessage = 1 + iota
 	forwardMessage
 	pingMessage
+	renewedMessage
 )
 
 // Size estimates the bytes that the message holds in memory.
@@ -42,6 +44,9 @@ func (m Message) Size() int {
 		for i := range m.Forward.Commands {
 			size += m.Forward.Commands[i].Size()
 		}
+	}
+	if m.Renewed != nil {
+		size += m.Renewed.size()
 	}
 	return size
 }
@@ -57,6 +62,8 @@ func AppendMessage(frame []byte, m Message) ([]byte, error) {
 		frame = binary.BigEndian.AppendUint64(frame, m.Forward.Origin)
 		frame = binary.AppendUvarint(frame, m.Forward.Number)
 		return appendCommands(frame, m.Forward.Commands), nil
+	case m.Renewed != nil:
+		return m.Renewed.appendTo(append(frame, renewedMessage)), nil
 	default:
 		return binary.AppendUvarint(append(frame, pingMessage), m.Ping), nil
 	}
@@ -73,6 +80,8 @@ func NextMessage(frame []byte) (m Message, rest []byte, err error) {
 		}
 	case forwardMessage:
 		m.Forward = &Forward{Term: d.uint(), Origin: d.fixed(), Number: d.uint(), Commands: d.commands(nil)}
+	case renewedMessage:
+		m.Renewed = d.renewed()
 	case pingMessage:
 		m.Ping = d.uint()
 	default:

@@ -1,6 +1,8 @@
 package replica
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"go.etcd.io/raft/v3"
@@ -10,19 +12,11 @@ import (
 )
 
 const (
-	maxEntryBytes    = 1 << 20
-	maxEntryCommands = 1024
-	// Commands that arrive while an entry is uncommitted share the next, since
-	// an entry costs far more than a command. They wait no longer than maxLinger,
-	// which keeps up to maxUncommitted entries on their way to distant members.
+	// Commands that arrive while an entry is uncommitted share the next, since an
+	// entry costs far more than a command. They wait no longer than maxLinger, so
+	// that many entries can be on their way to distant members or slow disks.
 	maxLinger      = 10 * time.Millisecond
-	maxUncommitted = 16
-	// maxUnappliedBytes keeps the log from running far ahead of the state, where
-	// renewals and expiry would queue behind it.
-	maxUnappliedBytes = 4 << 20
-	// maxQueuedBytes is above what five members admit together. Beyond it,
-	// commands are dropped and time out where they came from.
-	maxQueuedBytes = 512 << 20
+	maxUncommitted = 256
 	// maxOrigins bounds the record of batches taken, which grows by one each
 	// time that a follower restarts.
 	maxOrigins = 1024
@@ -31,81 +25,173 @@ const (
 // leaderState is what a leader holds for the length of its term.
 type leaderState struct {
 	term uint64
-	// proposing is set once the term's first entry has applied. Nothing is proposed
-	// before then.
+	// proposing is set once the term's first entry has applied. Until then the
+	// view may lack leases, members and formats that the log has.
 	proposing bool
 	clock     leaseClock
-
-	// Renewals go first, so that no load can starve them, and changes of
-	// membership go one at a time, since raft would discard an overlapping one.
-	renewals, commands, reconfigs []wire.Command
-	queuedBytes                   int
-	lastBatch                     map[uint64]uint64 // By origin.
+	queue     leaderQueue
+	lastBatch map[uint64]batchID // By origin.
+	followers map[uint64]*follower
 
 	lastIndex, reconfigIndex uint64
 	lastProposed             time.Duration
-	inflight                 []proposal
-	inflightBytes            int
-	successor                uint64 // Asked to take over at the next turn.
+	// inflight holds the proposals that have yet to apply, in order and with no gap.
+	inflight        []proposal
+	inflightBytes   int
+	unappliedMicros int64
+
+	disk      diskWatch
+	successor uint64 // Asked to take over at the next turn.
 
 	wantedFormat, proposedFormat uint32
 }
+
+// batchID names a batch that a follower forwarded.
+type batchID struct{ member, number uint64 }
 
 // proposal is an entry that has been proposed and not yet applied.
 type proposal struct {
 	index         uint64
 	bytes         int
 	elapsedMicros int64
+	at            time.Duration // On the lease clock.
+	// renewals are the entry's renewals that came from followers.
+	renewals []wire.Command
 }
 
-func newLeaderState(term uint64) *leaderState {
-	return &leaderState{term: term, lastBatch: map[uint64]uint64{}}
+// follower is what a leader has heard from another member in its term.
+type follower struct {
+	// answered is set by an answer. The next turn, which knows the time, turns
+	// that into answeredAt.
+	answered   bool
+	answeredAt time.Duration
+	// applied is zero if the member's release does not report it.
+	applied uint64
 }
 
-func (r *Replica) startProposing() {
-	l := r.leader
-	l.proposing, l.lastIndex, l.clock = true, r.view.Index, leaseClock{read: r.now}
+func (r *Replica) startLeading() {
+	r.leader = &leaderState{
+		term:      r.status.Term,
+		clock:     leaseClock{read: r.now, stopsAt: r.now + r.clockWindow()},
+		queue:     leaderQueue{entryBytes: r.entryBytes()},
+		lastBatch: map[uint64]batchID{},
+		followers: map[uint64]*follower{},
+		disk:      diskWatch{synced: r.status.Commit, committed: r.status.Commit},
+	}
 	if r.view.Leases.Len() > 0 {
 		r.work.LostClock += r.now - r.clockMoved
 	}
 }
 
-func (r *Replica) takeForward(f *wire.Forward) {
+// noteAnswer takes a follower's answer to a heartbeat or an append.
+func (r *Replica) noteAnswer(m *raftpb.Message) {
 	l := r.leader
-	if l == nil || f.Term != l.term || f.Number <= l.lastBatch[f.Origin] {
+	if l == nil || m.GetTerm() != l.term {
 		return
 	}
-	if len(l.lastBatch) >= maxOrigins {
-		clear(l.lastBatch)
+	f := l.followers[m.GetFrom()]
+	if f == nil {
+		f = &follower{}
+		l.followers[m.GetFrom()] = f
 	}
-	l.lastBatch[f.Origin] = f.Number
+	f.answered = true
+	if m.GetType() == raftpb.MsgHeartbeatResp {
+		f.applied = m.GetIndex()
+	}
+}
+
+// quorumContact returns the latest time since which a quorum of voters has answered.
+func (r *Replica) quorumContact() time.Duration {
+	times := make([]time.Duration, 0, 8)
+	for i := range r.view.Cluster.Members {
+		m := &r.view.Cluster.Members[i]
+		f := r.leader.followers[m.ID]
+		switch {
+		case m.Learner:
+		case m.ID == r.cfg.ID:
+			times = append(times, r.now)
+		case f == nil:
+			times = append(times, 0)
+		default:
+			if f.answered {
+				f.answered = false
+				f.answeredAt = r.now
+			}
+			times = append(times, f.answeredAt)
+		}
+	}
+	if len(times) == 0 {
+		return 0
+	}
+	slices.Sort(times)
+	return times[(len(times)-1)/2]
+}
+
+// takeForward queues a follower's commands, unless it has had that batch before.
+// Renewals may overtake other batches, and do no harm if they come twice.
+func (r *Replica) takeForward(from uint64, f *wire.Forward) {
+	l := r.leader
+	if l == nil || f.Term != l.term {
+		return
+	}
+	if !f.OnlyRenews() {
+		last, known := l.lastBatch[f.Origin]
+		if f.Number <= last.number {
+			return
+		}
+		if !known && len(l.lastBatch) >= maxOrigins {
+			// The member's earlier processes have ended, and will send no more.
+			maps.DeleteFunc(l.lastBatch, func(_ uint64, b batchID) bool { return b.member == from })
+		}
+		l.lastBatch[f.Origin] = batchID{from, f.Number}
+	}
 	for _, c := range f.Commands {
-		l.enqueue(c)
+		l.queue.add(c)
 	}
 }
 
-func (l *leaderState) enqueue(c wire.Command) {
-	if l.queuedBytes+c.Size() > maxQueuedBytes {
+// proposalAt returns the proposal with the given index, or nil if it is not in flight.
+func (l *leaderState) proposalAt(index uint64) *proposal {
+	if len(l.inflight) == 0 || index < l.inflight[0].index || index > l.lastIndex {
+		return nil
+	}
+	return &l.inflight[index-l.inflight[0].index]
+}
+
+// stalled reports whether the entry after the given one is taking far longer than
+// entries usually do.
+func (l *leaderState) stalled(reached uint64) bool {
+	next := l.proposalAt(reached + 1)
+	return next != nil && l.clock.excess(next.at) > 0
+}
+
+// settleProposals forgets the proposals that have applied. Once the view is of a
+// later term, the entries at their indexes may be another leader's.
+func (r *Replica) settleProposals() {
+	l := r.leader
+	if l == nil || r.view.Term != l.term || len(l.inflight) == 0 || l.inflight[0].index > r.view.Index {
 		return
 	}
-	l.queuedBytes += c.Size()
-	switch {
-	case c.Kind == wire.LeaseRenew:
-		l.renewals = append(l.renewals, c)
-	case c.Kind.Reconfigures():
-		l.reconfigs = append(l.reconfigs, c)
-	default:
-		l.commands = append(l.commands, c)
-	}
-}
-
-// settle forgets the proposals that have applied.
-func (l *leaderState) settle(applied uint64) {
-	for len(l.inflight) > 0 && l.inflight[0].index <= applied {
-		l.inflightBytes -= l.inflight[0].bytes
-		l.clock.unappliedMicros -= l.inflight[0].elapsedMicros
+	l.clock.applied(l.inflight[0].at)
+	for len(l.inflight) > 0 && l.inflight[0].index <= r.view.Index {
+		p := &l.inflight[0]
+		l.inflightBytes -= p.bytes
+		l.unappliedMicros -= p.elapsedMicros
+		r.answerRenewals(p.renewals)
+		p.renewals = nil
 		l.inflight = l.inflight[1:]
 	}
+}
+
+// mayPropose reports whether this member leads and its log is moving. While the
+// quorum's is stalled, commands are better off in the queue: a write can still be
+// dropped there, and a renewal is not charged for the rest of the stall.
+func (r *Replica) mayPropose() bool {
+	l := r.leader
+	if l == nil || !l.proposing || r.status.HandingOver {
+		return false
+	}
+	return l.lastIndex < r.status.Commit+maxUncommitted && !l.stalled(r.status.Commit)
 }
 
 // lead proposes whatever is ready.
@@ -114,93 +200,67 @@ func (r *Replica) lead() {
 	if l == nil || r.status.HandingOver {
 		return
 	}
-	if l.proposing {
+	if r.mayPropose() {
 		r.proposeRaise()
-		r.proposeQueued()
-	}
-	if l.successor != raft.None {
-		// Time not yet in the log would be lost with the term.
-		if l.proposing && r.view.Leases.Len() > 0 && l.clock.pendingMicros() > 0 {
-			r.propose(nil)
-		}
-		r.raft.TransferLeader(l.successor)
-		l.successor = raft.None
-	}
-}
-
-func (r *Replica) proposeQueued() {
-	l := r.leader
-	if len(l.reconfigs) > 0 && l.reconfigIndex <= r.view.Index {
-		change := l.reconfigs[0]
-		l.reconfigs, l.queuedBytes = l.reconfigs[1:], l.queuedBytes-change.Size()
-		if r.removesLeader(&change) {
-			// The removal comes again in the next term. Made by the leader itself,
-			// it would leave the others to wait for an election.
-			l.successor, _ = r.Successor()
-		} else {
-			r.propose([]wire.Command{change})
-		}
+		r.proposeReconfig()
 	}
 	for r.now >= r.batchWake() {
-		r.propose(l.nextBatch(l.hasRoom()))
+		r.propose(l.queue.nextBatch(r.pipelineHasRoom()))
 	}
 	if r.now >= r.clockWake() {
-		r.propose(l.nextBatch(false))
+		r.propose(l.queue.nextBatch(false))
+	}
+	if l.successor != raft.None {
+		r.handOver()
 	}
 }
 
-func (l *leaderState) hasRoom() bool { return l.inflightBytes < maxUnappliedBytes }
+// proposeReconfig proposes one change of membership at a time, since raft would
+// discard one that overlapped another.
+func (r *Replica) proposeReconfig() {
+	l := r.leader
+	if l.reconfigIndex > r.view.Index {
+		return
+	}
+	change, ok := l.queue.nextReconfig()
+	switch {
+	case !ok:
+	case r.removesLeader(&change):
+		// The removal comes again in the next term. Made by the leader itself,
+		// it would leave the others to wait for an election.
+		l.successor = r.Successor()
+	default:
+		r.propose([]wire.Command{change})
+	}
+}
+
+// pipelineHasRoom keeps the log from running far ahead of the state, where
+// renewals and expiry would queue behind it.
+func (r *Replica) pipelineHasRoom() bool { return r.leader.inflightBytes < r.cfg.PipelineBytes }
 
 // batchWake returns when the queued commands are to be proposed, unless an input
 // comes first.
 func (r *Replica) batchWake() time.Duration {
+	if !r.mayPropose() {
+		return never
+	}
 	l := r.leader
-	if l == nil || !l.proposing || r.status.HandingOver || l.lastIndex >= r.status.Commit+maxUncommitted {
-		return never
-	}
-	waiting := len(l.renewals)
-	if l.hasRoom() {
-		waiting += len(l.commands)
-	}
+	waiting, fillsEntry := l.queue.ready(r.pipelineHasRoom())
 	switch {
-	case waiting == 0:
+	case !waiting:
 		return never
-	case l.lastIndex <= r.status.Commit, waiting >= maxEntryCommands, l.queuedBytes >= maxEntryBytes:
+	case fillsEntry, l.lastIndex <= r.status.Commit:
 		return r.now
 	}
 	return l.lastProposed + maxLinger
-}
-
-// nextBatch takes one entry's worth from the queues.
-func (l *leaderState) nextBatch(withCommands bool) []wire.Command {
-	batch := make([]wire.Command, 0, min(len(l.renewals)+len(l.commands), maxEntryCommands))
-	size := 0
-	take := func(queue []wire.Command) []wire.Command {
-		n := 0
-		for ; n < len(queue) && len(batch) < maxEntryCommands && size < maxEntryBytes; n++ {
-			batch, size = append(batch, queue[n]), size+queue[n].Size()
-		}
-		if n == len(queue) {
-			return emptied(queue)
-		}
-		clear(queue[:n])
-		return queue[n:]
-	}
-	l.renewals = take(l.renewals)
-	if withCommands {
-		l.commands = take(l.commands)
-	}
-	l.queuedBytes -= size
-	return batch
 }
 
 // propose makes an entry of the commands and of all the time that is pending.
 func (r *Replica) propose(commands []wire.Command) {
 	l := r.leader
 	commands = r.withinFormat(commands)
-	entry := wire.Entry{
-		ElapsedMicros: l.clock.take(), ExpiryBudget: expiryBudget, QuotaBytes: r.cfg.QuotaBytes, Commands: commands,
-	}
+	entry := wire.Entry{ExpiryBudget: r.expiryBudget(), QuotaBytes: r.cfg.QuotaBytes, Commands: commands}
+	entry.ElapsedMicros = l.clock.take()
 	data := entry.Marshal()
 	reconfigures := len(commands) == 1 && commands[0].Kind.Reconfigures()
 	var err error
@@ -215,13 +275,17 @@ func (r *Replica) propose(commands []wire.Command) {
 		r.cfg.Logger.Warn("raft dropped a proposal", "commands", len(commands), "error", err)
 		return
 	}
-	l.lastIndex, l.lastProposed = l.lastIndex+1, r.now
+	l.lastIndex++
+	l.lastProposed = r.now
 	if reconfigures {
 		l.reconfigIndex = l.lastIndex
 	}
-	l.inflight = append(l.inflight, proposal{l.lastIndex, len(data), entry.ElapsedMicros})
+	l.inflight = append(l.inflight, proposal{
+		index: l.lastIndex, bytes: len(data), elapsedMicros: entry.ElapsedMicros,
+		at: l.clock.now, renewals: r.followersRenewals(commands),
+	})
 	l.inflightBytes += len(data)
-	l.clock.unappliedMicros += entry.ElapsedMicros
+	l.unappliedMicros += entry.ElapsedMicros
 }
 
 // QueuedBytes is the size of the commands that wait for this leader's log.
@@ -229,5 +293,5 @@ func (r *Replica) QueuedBytes() int {
 	if r.leader == nil {
 		return 0
 	}
-	return r.leader.queuedBytes
+	return r.leader.queue.bytes()
 }

@@ -50,5 +50,8 @@ func (r *Replica) reconfigure() {
 	for _, id := range gone {
 		change(raftpb.ConfChangeRemoveNode, id)
 		delete(r.peers, id)
+		if r.leader != nil {
+			delete(r.leader.followers, id)
+		}
 	}
 }

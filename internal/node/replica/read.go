@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"bytes"
 	"encoding/binary"
 	"slices"
 	"time"
@@ -20,57 +19,79 @@ type Read struct {
 	Owner any
 
 	deadline time.Duration
+	// question is the first that was asked after the read arrived.
+	question uint64
 	// Once confirmed, the read may go ahead when the view has reached both.
 	index, term uint64
 }
 
-// reads holds linearizable reads. One question to the leader is out at a time,
-// and serves every read that arrived before it was asked.
+// reads holds linearizable reads. Questions to the leader are numbered, and the
+// answer to one serves every read that arrived before it was asked. As with writes,
+// reads that arrive while a question is out share the next, for up to maxLinger.
 type reads struct {
-	waiting []*Read // Arrived since the question was asked.
-	asked   []*Read
-	// question identifies what was asked, and is nil if it must be asked anew.
-	question  []byte
-	questions uint64
-	ageTicks  int
-	confirmed []*Read
+	unconfirmed, confirmed []*Read
+	// asked is the number of the last question, and askedAt its time.
+	asked   uint64
+	askedAt time.Duration
+	// lost is set if the questions that are out may never be answered.
+	lost bool
 }
 
 // Read takes a linearizable read.
-func (r *Replica) Read(read *Read) { r.reads.waiting = append(r.reads.waiting, read) }
+func (r *Replica) Read(read *Read) {
+	read.question = r.reads.asked + 1
+	r.reads.unconfirmed = append(r.reads.unconfirmed, read)
+}
 
-func (rd *reads) pending() bool { return len(rd.waiting)+len(rd.asked)+len(rd.confirmed) > 0 }
+func (rd *reads) pending() bool { return len(rd.unconfirmed)+len(rd.confirmed) > 0 }
 
-func (rd *reads) askAgain() { rd.question = nil }
+func (rd *reads) askAgain() { rd.lost = true }
+
+// readWake returns when to ask the leader for its commit index.
+func (r *Replica) readWake() time.Duration {
+	rd := &r.reads
+	switch {
+	case len(rd.unconfirmed) == 0 || r.status.Leader == raft.None:
+		return never
+	case rd.lost, rd.unconfirmed[0].question > rd.asked:
+		return r.now
+	case rd.unconfirmed[len(rd.unconfirmed)-1].question > rd.asked:
+		return rd.askedAt + maxLinger
+	}
+	// Nothing new waits, but the question or its answer may have been dropped.
+	return rd.askedAt + 2*r.cfg.Heartbeat
+}
 
 func (r *Replica) askReadIndex() {
-	rd := &r.reads
-	if rd.question != nil || len(rd.waiting)+len(rd.asked) == 0 || r.status.Leader == raft.None {
+	if r.now < r.readWake() {
 		return
 	}
-	rd.asked = append(rd.asked, rd.waiting...)
-	rd.waiting = emptied(rd.waiting)
-	rd.questions++
-	rd.question = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, r.cfg.Origin), rd.questions)
-	rd.ageTicks = 0
-	r.raft.ReadIndex(rd.question)
+	rd := &r.reads
+	rd.asked++
+	rd.askedAt = r.now
+	rd.lost = false
+	question := binary.BigEndian.AppendUint64(make([]byte, 0, 16), r.cfg.Origin)
+	r.raft.ReadIndex(binary.BigEndian.AppendUint64(question, rd.asked))
 }
 
 func (r *Replica) takeReadIndex(answer raft.ReadState) {
-	rd := &r.reads
-	if rd.question == nil || !bytes.Equal(answer.RequestCtx, rd.question) {
+	if len(answer.RequestCtx) != 16 || binary.BigEndian.Uint64(answer.RequestCtx) != r.cfg.Origin {
 		return
 	}
-	// A lone voter answers before it has committed in its term, when its commit
-	// index may still be short of what it acknowledged before a crash. Waiting
-	// for an entry of this term covers that.
-	for _, read := range rd.asked {
+	question := binary.BigEndian.Uint64(answer.RequestCtx[8:])
+	rd := &r.reads
+	rd.unconfirmed = slices.DeleteFunc(rd.unconfirmed, func(read *Read) bool {
+		if read.question > question {
+			return false
+		}
+		// A lone voter answers before it has committed in its term, when its commit
+		// index may still be short of what it acknowledged before a crash. Waiting
+		// for an entry of this term covers that.
 		read.index = answer.Index
 		read.term = r.status.Term
-	}
-	rd.confirmed = append(rd.confirmed, rd.asked...)
-	rd.asked = emptied(rd.asked)
-	rd.question = nil
+		rd.confirmed = append(rd.confirmed, read)
+		return true
+	})
 }
 
 func (r *Replica) releaseReads() {
@@ -84,22 +105,18 @@ func (r *Replica) releaseReads() {
 }
 
 func (r *Replica) expireReads() {
-	rd := &r.reads
 	expired := func(read *Read) bool {
-		overdue := r.overdue(&read.deadline)
-		if overdue {
-			read.Err = rpctypes.ErrGRPCTimeout
-			r.work.Reads = append(r.work.Reads, read)
+		// A read's time starts at the first tick that sees it.
+		if read.deadline == 0 {
+			read.deadline = r.now + r.cfg.RequestTimeout
 		}
-		return overdue
+		if r.now < read.deadline {
+			return false
+		}
+		read.Err = rpctypes.ErrGRPCTimeout
+		r.work.Reads = append(r.work.Reads, read)
+		return true
 	}
-	rd.waiting = slices.DeleteFunc(rd.waiting, expired)
-	rd.asked = slices.DeleteFunc(rd.asked, expired)
-	rd.confirmed = slices.DeleteFunc(rd.confirmed, expired)
-	// A slow answer is not a lost one: each retry would only discard the answer
-	// that is on its way, so retry no faster than an election would.
-	rd.ageTicks++
-	if rd.ageTicks >= r.electionTicks() {
-		rd.askAgain()
-	}
+	r.reads.unconfirmed = slices.DeleteFunc(r.reads.unconfirmed, expired)
+	r.reads.confirmed = slices.DeleteFunc(r.reads.confirmed, expired)
 }

@@ -1,15 +1,6 @@
-// Package replica owns one member's part in consensus and the lease clock, as
-// a step function: the caller feeds it inputs, calls Turn, and does the work
-// that comes back. It starts no goroutine and reads no clock, so the simulator
-// runs exactly what production runs.
-//
-// It promises that a command applies at most once, that a read sees every write
-// acknowledged before it, and that the lease clock never outruns real time.
 package replica
 
 import (
-	"errors"
-	"fmt"
 	"log/slog"
 	"time"
 
@@ -21,17 +12,11 @@ import (
 	"github.com/tenure-db/tenure/internal/wire"
 )
 
-// ErrLogLost means that the leader counts on entries which this member once
-// acknowledged and no longer has.
-var ErrLogLost = errors.New("this member's raft log has lost entries that it acknowledged")
-
 const (
-	maxMessageBytes  = 1 << 20
-	maxInflightBytes = 16 << 20
-	maxInflightCount = 512
-	maxApplyingBytes = 8 << 20
-	// maxQueuedAppends bounds the work that piles up behind a stalled disk.
-	maxQueuedAppends = 4096
+	// Raft sends a follower up to this many pipelines' worth ahead of its answers.
+	pipelinesInFlight = 4
+	maxInflightCount  = 512
+	maxApplyingBytes  = 8 << 20
 )
 
 // Config describes a replica.
@@ -44,6 +29,12 @@ type Config struct {
 	// RequestTimeout is how long a command or read waits for its answer.
 	RequestTimeout time.Duration
 	QuotaBytes     int64
+	// PipelineBytes is how much a member sends, and a leader proposes, ahead of what
+	// has applied. More keeps slow disks and distant members busier, and makes small
+	// commands wait longer behind large ones.
+	PipelineBytes int
+	// BacklogBytes bounds the writes that this member holds, sent or waiting.
+	BacklogBytes int
 	// FlushEntries is how far the durable state may trail the applied one.
 	FlushEntries uint64
 	// CatchUpEntries is how much log is kept for members that lag.
@@ -75,6 +66,8 @@ type Work struct {
 	Truncate uint64
 	// LostClock is real time that the lease clock will never count.
 	LostClock time.Duration
+	// Lateness holds, for each lease that expired, by how much it outlived its TTL.
+	Lateness []time.Duration
 	// Wake is when to turn again if there is no input before then.
 	Wake time.Duration
 }
@@ -104,16 +97,19 @@ type Replica struct {
 	applyResults  []ApplyResult // Results that wait for the next turn.
 	work, spare   Work
 
+	admission    admission
 	requests     requests
 	reads        reads
 	leader       *leaderState // Nil unless this member leads.
 	peers        map[uint64]*peer
 	lastAck      ack
 	fastElection fastElection
-	logBacklog   backlog
-	stateBacklog backlog
-	retention    retention
-	clockMoved   time.Duration // When the applied lease clock last advanced.
+	// queuedAppends are those given to the log and not yet done. queuedVotes of
+	// them change the term or the vote.
+	queuedAppends, queuedVotes int
+	timeline                   timeline
+	retention                  retention
+	clockMoved                 time.Duration // When the applied lease clock last advanced.
 	// configFrom is the index of the last snapshot, whose membership raft
 	// adopted at once. Older views must not undo that.
 	configFrom uint64
@@ -124,7 +120,7 @@ func New(cfg Config, log *raftlog.Log, view *state.View, now time.Duration) (*Re
 	r := &Replica{
 		cfg: cfg, log: log, view: view, hard: log.HardState(),
 		now: now, nextTick: now + cfg.Heartbeat, clockMoved: now,
-		peers: map[uint64]*peer{},
+		peers: map[uint64]*peer{}, admission: newAdmission(cfg),
 	}
 	// The commit index is saved lazily, so the state can be ahead of it.
 	r.hard.Commit = max(r.hard.Commit, view.Index)
@@ -136,11 +132,10 @@ func New(cfg Config, log *raftlog.Log, view *state.View, now time.Duration) (*Re
 		Storage:                   storage{log, r},
 		Applied:                   view.Index,
 		AsyncStorageWrites:        true,
-		MaxSizePerMsg:             maxMessageBytes,
+		MaxSizePerMsg:             uint64(r.entryBytes()),
 		MaxCommittedSizePerReady:  maxApplyingBytes,
-		MaxUncommittedEntriesSize: maxQueuedBytes,
 		MaxInflightMsgs:           maxInflightCount,
-		MaxInflightBytes:          maxInflightBytes,
+		MaxInflightBytes:          uint64(pipelinesInFlight * cfg.PipelineBytes),
 		CheckQuorum:               true,
 		PreVote:                   true,
 		StepDownOnRemoval:         true,
@@ -151,58 +146,19 @@ func New(cfg Config, log *raftlog.Log, view *state.View, now time.Duration) (*Re
 		return nil, err
 	}
 	r.observe()
-	r.startFastElection()
+	r.fastElection.wanted = true
 	return r, nil
 }
 
-func (r *Replica) electionTicks() int { return int(r.cfg.ElectionTimeout / r.cfg.Heartbeat) }
+func (r *Replica) ticksIn(d time.Duration) int { return int(d / r.cfg.Heartbeat) }
+
+func (r *Replica) electionTicks() int { return r.ticksIn(r.cfg.ElectionTimeout) }
+
+// entryBytes is the size at which an entry, or a message, takes no more.
+func (r *Replica) entryBytes() int { return r.cfg.PipelineBytes / entriesInPipeline }
 
 // Status returns what the replica knew at the end of its last turn.
 func (r *Replica) Status() Status { return r.status }
-
-// Receive takes a message from another member. Snapshots go to OfferSnapshot.
-func (r *Replica) Receive(from uint64, m wire.Message) error {
-	if r.view.Cluster.IsRemoved(from) {
-		return nil
-	}
-	if p := r.peers[from]; p != nil {
-		p.silentTicks = 0
-	}
-	if m.Forward != nil {
-		r.takeForward(m.Forward)
-		return nil
-	}
-	if !r.admits(from, m.Raft) {
-		return nil
-	}
-	if m.Raft.GetType() == raftpb.MsgHeartbeat && m.Raft.GetTerm() >= r.raft.BasicStatus().GetTerm() {
-		r.lastAck = ack{}
-		if _, last := r.log.Span(); m.Raft.GetCommit() > last {
-			return fmt.Errorf("%w: it ends at %d, and the leader knows of %d", ErrLogLost, last, m.Raft.GetCommit())
-		}
-	}
-	r.step(m.Raft)
-	return nil
-}
-
-// admits keeps from raft the messages that no honest peer sends, and those that
-// would add to a disk queue that is already full.
-func (r *Replica) admits(from uint64, m *raftpb.Message) bool {
-	if m.GetFrom() != from || m.GetTo() != r.cfg.ID {
-		return false
-	}
-	switch m.GetType() {
-	case raftpb.MsgApp, raftpb.MsgVote, raftpb.MsgPreVote:
-		return m.GetTerm() > 0 && r.logBacklog.count < maxQueuedAppends
-	case raftpb.MsgAppResp, raftpb.MsgVoteResp, raftpb.MsgPreVoteResp, raftpb.MsgHeartbeat,
-		raftpb.MsgHeartbeatResp, raftpb.MsgTimeoutNow, raftpb.MsgReadIndexResp:
-		return m.GetTerm() > 0
-	case raftpb.MsgReadIndex:
-		return len(m.GetEntries()) == 1
-	default:
-		return false
-	}
-}
 
 // step gives raft a message. Its errors only say that the message was ignored.
 func (r *Replica) step(m *raftpb.Message) { _ = r.raft.Step(m) }
@@ -215,8 +171,6 @@ func (r *Replica) Applied(a ApplyResult) { r.applyResults = append(r.applyResult
 // before it arrived.
 func (r *Replica) Turn(now time.Duration) *Work {
 	r.now = now
-	// Time is taken in before results are. The other way round, a paused leader
-	// could spend both what was in flight and a fresh allowance.
 	r.advanceClock()
 	for _, a := range r.applyResults {
 		r.absorb(a)
@@ -229,7 +183,9 @@ func (r *Replica) Turn(now time.Duration) *Work {
 	}
 	for {
 		r.observe()
+		r.watchLog()
 		r.campaignIfDue()
+		r.admit()
 		r.dispatch()
 		r.lead()
 		r.askReadIndex()
@@ -239,8 +195,9 @@ func (r *Replica) Turn(now time.Duration) *Work {
 		r.takeReady()
 	}
 	r.releaseReads()
+	r.requests.dropAnswered()
 
-	r.work.Wake = min(r.tickWake(), r.fastElection.wake(), r.clockWake(), r.batchWake())
+	r.work.Wake = min(r.tickWake(), r.fastElection.wake(), r.clockWake(), r.batchWake(), r.readWake())
 	r.work, r.spare = r.spare.emptied(), r.work
 	return &r.spare
 }
@@ -252,6 +209,7 @@ func (w *Work) emptied() Work {
 		Committed: emptied(w.Committed),
 		Answered:  emptied(w.Answered),
 		Reads:     emptied(w.Reads),
+		Lateness:  emptied(w.Lateness),
 	}
 }
 
@@ -263,7 +221,7 @@ func emptied[T any](s []T) []T {
 
 // tickWake lets a lone member sleep while it has nothing to time out.
 func (r *Replica) tickWake() time.Duration {
-	if r.status.Alone && len(r.requests.open) == 0 && !r.reads.pending() {
+	if r.status.Alone && len(r.leader.inflight) == 0 && r.admission.idle() && !r.reads.pending() {
 		return r.nextTick + time.Minute
 	}
 	return r.nextTick
@@ -273,33 +231,43 @@ func (r *Replica) tickWake() time.Duration {
 // should hear from the others before it concludes anything about them.
 func (r *Replica) tick() {
 	r.nextTick = r.now + r.cfg.Heartbeat
-	r.raft.Tick()
+	r.tickRaft()
 	for _, p := range r.peers {
 		p.silentTicks++
 	}
 	r.expireRequests()
+	r.expireWaiting()
 	r.expireReads()
-	r.watchDisk()
+	if r.leader != nil {
+		r.leader.queue.tick(r.ticksIn(r.cfg.RequestTimeout))
+	}
+	r.handOverIfSlow()
 }
 
 // observe catches up with raft's term and leader.
 func (r *Replica) observe() {
-	s, before := r.raft.BasicStatus(), r.status
-	r.status.Leader, r.status.Term, r.status.Commit = s.Lead, s.GetTerm(), s.GetCommit()
+	before := r.status
+	s := r.raft.BasicStatus()
+	r.status.Leader = s.Lead
+	r.status.Term = s.GetTerm()
+	r.status.Commit = s.GetCommit()
 	r.status.HandingOver = s.LeadTransferee != raft.None
-	leads := s.RaftState == raft.StateLeader
-	if r.status.Leader != before.Leader || r.status.Term != before.Term {
-		r.reads.askAgain()
-		r.noteElection(r.status.Term != before.Term)
+	if r.status.Term != before.Term {
+		r.noteNewTerm()
 	}
+	if r.status.Leader != before.Leader || r.status.Term != before.Term {
+		r.askLeaderAgain()
+	}
+	leads := s.RaftState == raft.StateLeader
 	if r.leader != nil && (!leads || r.leader.term != r.status.Term) {
 		r.leader = nil
 	}
 	if r.leader == nil && leads {
-		r.leader = newLeaderState(r.status.Term)
+		r.startLeading()
 	}
 	if l := r.leader; l != nil && !l.proposing && r.view.Term == l.term {
-		r.startProposing()
+		l.proposing = true
+		l.lastIndex = r.view.Index
 	}
 	sole := r.leader != nil && r.leader.proposing && len(r.view.Cluster.Members) == 1
 	r.status.Alone = sole && (before.Alone || len(r.leader.inflight) == 0)
@@ -315,9 +283,13 @@ func (r *Replica) takeReady() {
 		case raft.LocalAppendThread:
 			r.queueAppend(m)
 		case raft.LocalApplyThread:
-			r.stateBacklog.count++
 			r.work.Committed = append(r.work.Committed, Committed{m})
 		default:
+			if m.GetType() == raftpb.MsgHeartbeatResp {
+				// Raft leaves this field unused. It tells the leader how this member's
+				// state keeps up with its own.
+				m.Index = new(r.view.Index)
+			}
 			r.send(m.GetTo(), wire.Message{Raft: m})
 		}
 	}
@@ -338,12 +310,13 @@ func (r *Replica) absorb(a ApplyResult) {
 		r.reconfigure()
 	}
 	for _, done := range a.runs {
-		r.stateBacklog.finish()
 		r.deliver(done.message.GetResponses())
 	}
-	if r.leader != nil {
-		r.leader.settle(a.View.Index)
+	r.timeline.applied(before, a.View, r.now)
+	for _, expiry := range a.Expired {
+		r.work.Lateness = append(r.work.Lateness, r.timeline.lateness(expiry, r.now))
 	}
+	r.settleProposals()
 	r.settleRequests(a, before.Term)
 	r.considerFlush()
 }

@@ -25,7 +25,8 @@ func (r *Replica) considerFlush() {
 	}
 	base, _ := r.log.Span()
 	if r.view.Index-k.durable >= r.cfg.FlushEntries || r.log.CutFor(flushBytes) > max(k.durable, base) {
-		k.flushing, r.work.Flush = true, true
+		k.flushing = true
+		r.work.Flush = true
 	}
 }
 

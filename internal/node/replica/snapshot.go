@@ -42,11 +42,14 @@ func ChunkSnapshot(rows store.Reader, send func(chunk []byte) error) error {
 	}
 	var chunk []byte
 	for ok := it.First(); ok && err == nil; ok = it.Next() {
-		if chunk = wire.AppendRow(chunk, it.Key(), it.Value()); len(chunk) >= snapshotChunkBytes {
-			err, chunk = send(chunk), make([]byte, 0, snapshotChunkBytes+snapshotChunkBytes/8)
+		chunk = wire.AppendRow(chunk, it.Key(), it.Value())
+		if len(chunk) >= snapshotChunkBytes {
+			err = send(chunk)
+			chunk = make([]byte, 0, snapshotChunkBytes+snapshotChunkBytes/8)
 		}
 	}
-	if err = errors.Join(err, it.Close()); err != nil || len(chunk) == 0 {
+	err = errors.Join(err, it.Close())
+	if err != nil || len(chunk) == 0 {
 		return err
 	}
 	return send(chunk)

@@ -37,7 +37,13 @@ func (s storage) Snapshot() (*raftpb.Snapshot, error) {
 type Append struct {
 	hard    raftlog.HardState
 	message *raftpb.Message
+	// votes is set if it changes the term or the vote.
+	votes bool
 }
+
+// Syncs reports whether there is anything to write. A new commit index alone is
+// not worth a write: it goes with the next one.
+func (a Append) Syncs() bool { return a.votes || len(a.message.GetEntries()) > 0 || a.Snapshot() != 0 }
 
 // Snapshot returns the index of the offered snapshot that this append installs,
 // or zero.
@@ -48,22 +54,29 @@ func (r *Replica) queueAppend(m *raftpb.Message) {
 	if m.Term != nil {
 		r.hard = raftlog.HardState{Term: m.GetTerm(), Vote: m.GetVote(), Commit: m.GetCommit()}
 	}
-	a := Append{r.hard, m}
+	a := Append{hard: r.hard, message: m, votes: r.hard.Term != before.Term || r.hard.Vote != before.Vote}
 	r.configFrom = max(r.configFrom, a.Snapshot())
-	// A new commit index alone is not worth a write. It goes with the next one.
-	nothing := len(m.GetEntries()) == 0 && a.Snapshot() == 0 && r.hard.Term == before.Term && r.hard.Vote == before.Vote
-	if nothing && r.logBacklog.count == 0 {
+	if !a.Syncs() && r.queuedAppends == 0 {
 		r.deliver(m.GetResponses())
 		return
 	}
-	r.logBacklog.count++
+	r.queuedAppends++
+	if a.votes {
+		r.queuedVotes++
+	}
+	if entries := m.GetEntries(); len(entries) > 0 {
+		r.timeline.arrived(entries[len(entries)-1].GetIndex(), r.now)
+	}
 	r.work.Appends = append(r.work.Appends, a)
 }
 
 // Persisted reports that Persist has returned for the given appends.
 func (r *Replica) Persisted(appends []Append) {
 	for _, a := range appends {
-		r.logBacklog.finish()
+		r.queuedAppends--
+		if a.votes {
+			r.queuedVotes--
+		}
 		r.deliver(a.message.GetResponses())
 	}
 }
@@ -72,6 +85,7 @@ func (r *Replica) Persisted(appends []Append) {
 func (r *Replica) deliver(responses []*raftpb.Message) {
 	for _, m := range responses {
 		if m.GetTo() == r.cfg.ID {
+			r.noteOwnSync(m)
 			r.step(m)
 		} else if !r.repeatsAck(m) {
 			r.send(m.GetTo(), wire.Message{Raft: m})
@@ -104,7 +118,8 @@ func Persist(log *raftlog.Log, appends []Append, install func(index uint64) erro
 		if index := a.Snapshot(); index != 0 {
 			// The term goes first, so that a crash cannot leave a state from a
 			// term that the log has never heard of.
-			hard.Term, hard.Vote = a.hard.Term, a.hard.Vote
+			hard.Term = a.hard.Term
+			hard.Vote = a.hard.Vote
 			if err := log.Append(hard, entries); err != nil {
 				return err
 			}
@@ -116,7 +131,8 @@ func Persist(log *raftlog.Log, appends []Append, install func(index uint64) erro
 			}
 			entries = nil
 		}
-		hard, entries = a.hard, append(entries, a.message.GetEntries()...)
+		hard = a.hard
+		entries = append(entries, a.message.GetEntries()...)
 	}
 	if saved := log.HardState(); len(entries) == 0 && hard.Term == saved.Term && hard.Vote == saved.Vote {
 		return nil

@@ -119,13 +119,13 @@ func (t *Table) Remove(b store.Batch, id int64) {
 }
 
 // Due returns the first lease, in order of deadline and then ID, whose deadline
-// has come, and how long ago it came.
-func (t *Table) Due(clockMicros int64) (id, lateMicros int64, ok bool) {
+// has come.
+func (t *Table) Due(clockMicros int64) (Lease, bool) {
 	d, ok := t.deadlines.At(0)
 	if !ok || d.micros > clockMicros {
-		return 0, 0, false
+		return Lease{}, false
 	}
-	return d.id, clockMicros - d.micros, true
+	return t.now.Get(d.id)
 }
 
 func (t *Table) fill(b store.Batch, l Lease, clockMicros int64) Lease {

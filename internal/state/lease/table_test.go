@@ -30,14 +30,14 @@ func TestLeasesFallDueByDeadlineThenID(t *testing.T) {
 		grant(t, &table, b, id, 5, 0)
 	}
 	table.Renew(b, 1, 1)
-	if id, _, ok := table.Due(5*microsPerSecond - 1); ok {
-		t.Fatalf("lease %d is due early", id)
+	if l, ok := table.Due(5*microsPerSecond - 1); ok {
+		t.Fatalf("lease %d is due early", l.ID)
 	}
 	var order []int64
 	for table.Len() > 0 {
-		id, _, _ := table.Due(6 * microsPerSecond)
-		order = append(order, id)
-		table.Remove(b, id)
+		l, _ := table.Due(6 * microsPerSecond)
+		order = append(order, l.ID)
+		table.Remove(b, l.ID)
 	}
 	if want := []int64{-1, 2, 3, 1}; !slices.Equal(order, want) || table.deadlines.Len() != 0 {
 		t.Errorf("fell due as %v, want %v; %d deadlines are left", order, want, table.deadlines.Len())

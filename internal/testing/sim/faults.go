@@ -21,7 +21,7 @@ func (w *world) startFaults() {
 	w.weather.cut = map[[2]uint64]time.Duration{}
 	kinds := slices.DeleteFunc([]func(*process){
 		w.storm, w.cutOneWay, w.isolate, w.pause, w.stallLog, w.stallState, w.crashOne, w.crashAll,
-		w.moveLeader, w.falseAlarm, w.changeMembers, w.compact,
+		w.moveLeader, w.falseAlarm, w.changeMembers, w.compact, w.slowDown,
 	}, func(func(*process)) bool { return w.chance(0.6) })
 	var next func()
 	next = func() {
@@ -51,6 +51,15 @@ func (w *world) anyProcess() *process {
 	return nil
 }
 
+// follower returns a process that does not lead. There must be one.
+func (w *world) follower() *process {
+	for {
+		if p := w.anyProcess(); p != w.leader() {
+			return p
+		}
+	}
+}
+
 func (w *world) faultEnd() time.Duration { return w.now + w.upTo(pick(w, 300*ms, 2000*ms, 5000*ms)) }
 
 func (w *world) stopFaults() {
@@ -58,9 +67,13 @@ func (w *world) stopFaults() {
 	w.stopping = true
 	w.weather = weather{}
 	for _, h := range w.hosts {
-		h.logStalled, h.stateStalled = 0, 0
-		if w.start(h); h.process != nil {
+		h.logStalled = 0
+		h.stateStalled = 0
+		h.recoverSpeed()
+		w.start(h)
+		if h.process != nil {
 			h.process.pausedUntil = 0
+			clear(h.process.links)
 		}
 	}
 }

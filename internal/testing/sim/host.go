@@ -20,13 +20,16 @@ import (
 
 // host is a member's machine: what outlasts its process.
 type host struct {
-	id           uint64
-	state        *store.Memory
-	disk         vfs.FS   // Under the raft log, which syncs all that it writes.
-	process      *process // Nil while down.
-	retired      bool
-	logStalled   time.Duration // The disks do nothing until these times.
-	stateStalled time.Duration
+	id                 uint64
+	state              *store.Memory
+	disk               vfs.FS   // Under the raft log, which syncs all that it writes.
+	process            *process // Nil while down.
+	retired            bool
+	logStalled         time.Duration // The disks do nothing until these times.
+	stateStalled       time.Duration
+	slowLog, slowState slowDisk
+	// bytesPerSecond, unless zero, limits each direction of the host's links.
+	bytesPerSecond int
 }
 
 func describe(id uint64) member.Member {
@@ -90,7 +93,7 @@ func (w *world) start(h *host) {
 	}
 	w.oracle.follow(log, log.HardState().Commit)
 	origin := uint64(w.unique())
-	p := &process{world: w, host: h, log: log, epoch: w.now - w.upTo(time.Hour), lastArrival: map[uint64]time.Duration{}}
+	p := &process{world: w, host: h, log: log, epoch: w.now - w.upTo(time.Hour), links: map[uint64]*link{}}
 	if p.applier, err = replica.Recover(log, h.state, state.Options{CacheBytes: w.cacheBytes}, origin); !w.check(err) {
 		return
 	}
@@ -98,7 +101,8 @@ func (w *world) start(h *host) {
 	p.hub = watch.NewHub(func() *state.View { return p.view }, watch.Options{RingBytes: w.ringBytes})
 	p.replica, err = replica.New(replica.Config{
 		ID: h.id, Origin: origin, Logger: slog.New(slog.DiscardHandler),
-		Heartbeat: w.heartbeat, ElectionTimeout: w.electionTimeout(), RequestTimeout: 4 * time.Second,
+		Heartbeat: w.heartbeat, ElectionTimeout: w.electionTimeout(), RequestTimeout: w.requestTimeout,
+		PipelineBytes: w.pipelineBytes, BacklogBytes: max(16*w.pipelineBytes, 64<<10),
 		FlushEntries: w.flushEntries, CatchUpEntries: w.catchUpEntries,
 	}, log, p.applier.View(), p.clock())
 	if !w.check(err) {

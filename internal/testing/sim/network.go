@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"time"
 
@@ -19,6 +20,46 @@ type weather struct {
 	stormUntil time.Duration
 	loss       float64
 	delay      time.Duration
+	// distance is added to every message's delay.
+	distance time.Duration
+}
+
+// link is one direction between two members. As in the transport, appends and
+// forwarded writes have a lane of their own, which the small messages overtake.
+type link struct {
+	// lastBulk and lastSmall are when the last message of each lane arrives.
+	lastBulk, lastSmall time.Duration
+	// busyUntil is when a thin link will have sent what it has been given.
+	busyUntil time.Duration
+}
+
+func isBulk(m wire.Message) bool {
+	if m.Forward != nil {
+		return !m.Forward.OnlyRenews()
+	}
+	return m.Raft.GetType() == raftpb.MsgApp
+}
+
+// arrival returns when a message arrives on a good day, on which lanes keep order.
+func (w *world) arrival(from *process, e replica.Envelope, bytes int) time.Duration {
+	l := from.links[e.To]
+	if l == nil {
+		l = &link{}
+		from.links[e.To] = l
+	}
+	if !isBulk(e.Message) {
+		l.lastSmall = max(l.lastSmall, w.now+w.delay())
+		return l.lastSmall
+	}
+	l.busyUntil = max(l.busyUntil, w.now)
+	if rate := cmp.Or(from.host.bytesPerSecond, w.hosts[e.To-1].bytesPerSecond); rate != 0 {
+		l.busyUntil += time.Duration(bytes) * time.Second / time.Duration(rate)
+	}
+	if to := w.hosts[e.To-1].process; to != nil {
+		to.slowUntil(l.busyUntil)
+	}
+	l.lastBulk = max(l.lastBulk, l.busyUntil+w.delay())
+	return l.lastBulk
 }
 
 func (w *world) isCut(from, to uint64) bool { return w.weather.cut[[2]uint64{from, to}] > w.now }
@@ -29,7 +70,7 @@ func (w *world) delay() time.Duration {
 	if w.storming() && w.chance(0.3) {
 		return w.upTo(w.weather.delay)
 	}
-	return w.between(w.network/2, w.network)
+	return w.weather.distance + w.between(w.network/2, w.network)
 }
 
 func (w *world) loses(from, to uint64) bool {
@@ -56,15 +97,14 @@ func (w *world) send(from *process, e replica.Envelope) {
 		w.check(err)
 		to.tell(func() { w.check(to.replica.Receive(from.host.id, m)) })
 	}
-	// Links keep order on a good day.
-	at := w.now + w.delay()
 	if !w.storming() {
-		at = max(at, from.lastArrival[e.To])
-		from.lastArrival[e.To] = at
-	} else if w.chance(0.2) {
+		w.after(w.arrival(from, e, len(frame))-w.now, deliver)
+		return
+	}
+	w.after(w.delay(), deliver)
+	if w.chance(0.2) {
 		w.after(w.delay(), deliver)
 	}
-	w.after(at-w.now, deliver)
 }
 
 func (w *world) sendSnapshot(from *process, m *raftpb.Message) {

@@ -29,11 +29,13 @@ type process struct {
 	replica *replica.Replica
 
 	pausedUntil time.Duration
+	// slowedUntil is when the last step that a slow disk or link held up ends.
+	slowedUntil time.Duration
 	inputs      []func()
 	turnPlanned bool
 	wake        time.Duration
 	calls       []*pending
-	lastArrival map[uint64]time.Duration // Of the last message to each member.
+	links       map[uint64]*link // To each member.
 
 	appends             []replica.Append
 	applies             []replica.Committed
@@ -44,6 +46,7 @@ type process struct {
 
 func (p *process) alive() bool          { return p.host.process == p }
 func (p *process) paused() bool         { return p.pausedUntil > p.world.now }
+func (p *process) slowed() bool         { return p.slowedUntil > p.world.now }
 func (p *process) clock() time.Duration { return p.world.now - p.epoch }
 
 // later runs a step of the process after a delay, or after that if the process
@@ -118,15 +121,23 @@ func (p *process) driveDisks() {
 		p.appending = true
 		batch := p.appends
 		p.appends = nil
-		p.later(p.world.upTo(p.world.disk), &p.host.logStalled, func() { p.persist(batch) })
+		p.later(p.world.upTo(p.world.disk)+p.syncDelay(batch), &p.host.logStalled, func() { p.persist(batch) })
 	}
 	if len(p.applies) > 0 && !p.applying {
 		p.applying = true
-		p.later(p.world.upTo(p.world.disk/2), &p.host.stateStalled, func() {
+		p.later(p.world.upTo(p.world.disk/2)+p.slowdown(p.host.slowState), &p.host.stateStalled, func() {
 			p.applying = false
 			p.apply()
 		})
 	}
+}
+
+// syncDelay is what a slow disk adds to the appends, if they need a sync at all.
+func (p *process) syncDelay(batch []replica.Append) time.Duration {
+	if !slices.ContainsFunc(batch, replica.Append.Syncs) {
+		return 0
+	}
+	return p.slowdown(p.host.slowLog)
 }
 
 func (p *process) persist(batch []replica.Append) {
@@ -212,7 +223,11 @@ func (p *process) await(done func(state.Result)) *pending {
 
 // call gives the replica a command.
 func (p *process) call(c wire.Command, done func(state.Result)) {
-	req := &replica.Request{Command: c, Owner: p.await(done)}
+	p.submit(&replica.Request{Command: c}, done)
+}
+
+func (p *process) submit(req *replica.Request, done func(state.Result)) {
+	req.Owner = p.await(done)
 	p.tell(func() { p.replica.Submit(req) })
 }
 

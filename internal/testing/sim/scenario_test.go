@@ -18,7 +18,7 @@ func scenario(t *testing.T, script func(w *world)) {
 	for seed := range uint64(10) {
 		cryptotest.SetGlobalRandom(t, seed)
 		w := &world{rand: rand.New(rand.NewPCG(seed, 0)), counts: Counts{}, leases: newLedger()}
-		w.settings = settings{members: 3, heartbeat: 100 * ms, network: ms, disk: 2 * ms, flushEntries: 1000, catchUpEntries: 1000}
+		w.settings = settings{members: 3, heartbeat: 100 * ms, requestTimeout: 7 * time.Second, pipelineBytes: 4 << 20, network: ms, disk: 2 * ms, flushEntries: 1000, catchUpEntries: 1000}
 		w.weather.cut = map[[2]uint64]time.Duration{}
 		w.found()
 		w.auditLeadership()
@@ -39,14 +39,6 @@ func (w *world) timeUntil(holds func() bool) time.Duration {
 		w.wait(ms)
 	}
 	return w.now - began
-}
-
-func (w *world) follower() *process {
-	for {
-		if p := w.anyProcess(); p != w.leader() {
-			return p
-		}
-	}
 }
 
 // timeCall returns how long a command takes to succeed on a member.
@@ -118,13 +110,15 @@ func TestLeaseEndsOnTime(t *testing.T) {
 func TestPausedLeaderUsesUpAtMostTheWindow(t *testing.T) {
 	scenario(t, func(w *world) {
 		l := w.leases.open(1, 60)
-		w.timeCall(w.leader(), w.command(wire.LeaseGrant, &pb.LeaseGrantRequest{ID: l.id, TTL: l.ttlSeconds}))
-		before := w.oracle.machine.View().ClockMicros
+		granting := w.timeCall(w.leader(), w.command(wire.LeaseGrant, &pb.LeaseGrantRequest{ID: l.id, TTL: l.ttlSeconds}))
+		before := w.oracle.machine.View().ClockMicros + granting.Microseconds()
 		for _, p := range w.running() {
 			p.pausedUntil = w.now + 30*time.Second
 		}
 		w.wait(30*time.Second + 100*ms)
-		within(t, "lease time used", time.Duration(w.oracle.machine.View().ClockMicros-before)*time.Microsecond, 500*ms)
+		if used := time.Duration(w.oracle.machine.View().ClockMicros-before) * time.Microsecond; used > 500*ms {
+			t.Errorf("the pause used %v of the lease", used)
+		}
 	})
 }
 

@@ -25,13 +25,15 @@ const settleTime = 60 * time.Second
 // settings are what a seed decides before the run starts.
 type settings struct {
 	members                      int
-	heartbeat                    time.Duration
+	heartbeat, requestTimeout    time.Duration
+	pipelineBytes                int
 	network, disk                time.Duration // The longest delays on a good day.
 	flushEntries, catchUpEntries uint64
 	cacheBytes, ringBytes        int64
 	writers, holders, lockers    int
 	think                        time.Duration
 	faultGap, duration           time.Duration
+	underConditions              bool
 }
 
 // Counts says how often each notable thing happened in a run.
@@ -71,13 +73,20 @@ func Run(seed uint64, trace io.Writer) (counts Counts, err error) {
 		}
 	}()
 	w.chooseSettings()
+	if seed%conditionsEvery == 0 {
+		w.chooseConditionSettings()
+	}
 	w.log("%+v", w.settings)
 	w.found()
-	w.startClients()
-	w.startFaults()
-	w.auditLeadership()
+	if w.underConditions {
+		w.runUnderConditions(seed / conditionsEvery)
+	} else {
+		w.startClients()
+		w.startFaults()
+		w.auditLeadership()
+		w.runUntil(w.duration)
+	}
 
-	w.runUntil(w.duration)
 	w.stopFaults()
 	for w.failure == nil && w.unsettled() != nil && w.now < w.duration+settleTime {
 		w.runUntil(w.now + 200*ms)
@@ -94,6 +103,8 @@ func (w *world) chooseSettings() {
 	w.settings = settings{
 		members:        pick(w, 1, 2, 3, 3, 3, 3, 5, 5),
 		heartbeat:      pick(w, 50*ms, 100*ms, 100*ms),
+		requestTimeout: 4 * time.Second,
+		pipelineBytes:  pick(w, 256, 16<<10, 4<<20),
 		network:        pick(w, ms/5, 2*ms, 10*ms),
 		disk:           pick(w, ms/5, 2*ms, 15*ms),
 		flushEntries:   pick[uint64](w, 2, 20, 10_000),

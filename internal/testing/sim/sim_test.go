@@ -42,6 +42,8 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 		"handover", "flap", "membership change", "snapshot installed", "crash during an install",
 		"upgrade", "rollback", "hold lifted", "format raised", "old member stopped by the raise",
 		"lease from a TTL", "failed Txn with a TTL", "auth change", "caller refused", "caller admitted by a role",
+		"slow spell", "slow syncs on all", "long steps on all", "long round trips", "slow disk on one", "hung disk on one",
+		"thin link to one", "overloaded disks", "overloaded links",
 	} {
 		if total[what] == 0 {
 			t.Errorf("no seed reached: %s", what)
