@@ -31,9 +31,11 @@ func (c *conn) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// CloseWrite lets net/http finish an early answer without a reset.
-func (c *conn) CloseWrite() error {
-	if halves, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+func (c *conn) CloseWrite() error { return closeWrite(c.Conn) }
+
+// closeWrite lets net/http finish an early answer without a reset.
+func closeWrite(c net.Conn) error {
+	if halves, ok := c.(interface{ CloseWrite() error }); ok {
 		return halves.CloseWrite()
 	}
 	return nil

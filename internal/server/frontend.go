@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/test/bufconn"
 
@@ -24,6 +25,9 @@ const (
 	maxHeaderBytes = 64 << 10
 	headerTimeout  = 10 * time.Second
 	bodyTimeout    = time.Minute
+	// maxFrameBytes is the least that HTTP/2 allows. A connection keeps a buffer
+	// for the largest frame that it has read.
+	maxFrameBytes = 16 << 10
 	// idleTimeout is above the time for which common HTTP clients keep a spare
 	// connection, so that they close first. gRPC connections are pinged instead.
 	idleTimeout = 5 * time.Minute
@@ -35,6 +39,7 @@ type frontend struct {
 	node     *node.Node
 	services *api.API
 	network  *network
+	metrics  prometheus.Registerer
 
 	// native has gRPC's own transport. inner takes the calls that come by way
 	// of net/http: the gateway's, and gRPC from clients that also offer
@@ -54,7 +59,7 @@ type frontend struct {
 	workers sync.WaitGroup
 }
 
-func (s *Server) newFrontend(services *api.API, profiles http.Handler, traced []grpc.ServerOption) (*frontend, error) {
+func (s *Server) newFrontend(network *network, services *api.API, profiles http.Handler, traced []grpc.ServerOption) (*frontend, error) {
 	loopback, gatewayConn, err := newLoopback()
 	if err != nil {
 		return nil, err
@@ -71,7 +76,7 @@ func (s *Server) newFrontend(services *api.API, profiles http.Handler, traced []
 	// No handler may outlive the frontend, because the stores are closed next.
 	shared := slices.Concat(services.ServerOptions(), traced, []grpc.ServerOption{grpc.WaitForHandlers(true)})
 	f := &frontend{
-		cfg: s.cfg, node: s.node, services: services,
+		cfg: s.cfg, node: s.node, services: services, network: network, metrics: s.metrics,
 		native:    grpc.NewServer(slices.Concat(transportOptions(s.cfg), shared)...),
 		inner:     grpc.NewServer(shared...),
 		grpcConns: newConnQueue(), loopback: loopback, gatewayConn: gatewayConn,
@@ -82,11 +87,18 @@ func (s *Server) newFrontend(services *api.API, profiles http.Handler, traced []
 	services.Register(f.native)
 	services.Register(f.inner)
 
-	monitoring := http.NewServeMux()
-	handleMetrics(monitoring, s.metrics, s.log)
-	newProbes(s.node, f.opened, s.metrics).handle(monitoring)
-	f.monitorHTTP = f.newHTTPServer(withBodyTimeout(monitoring), s.log)
-	f.clientHTTP = f.newHTTPServer(f.clientHandler(json, monitoring, profiles), s.log)
+	probes := newProbes(s.node, f.opened, s.metrics)
+	scrape := metricsHandler(s.metrics, s.log)
+	// Each listener has its own limits, so that clients cannot shut out the monitors.
+	monitoring := func(listener string) http.Handler {
+		mux := http.NewServeMux()
+		mux.Handle("/metrics", limitScrapes(scrape, listener, s.metrics))
+		probes.handle(mux)
+		return mux
+	}
+	monitors := limitAnswers(withBodyTimeout(monitoring("metrics")), "metrics", maxMonitorConnections, s.metrics)
+	f.monitorHTTP = f.newHTTPServer(monitors, s.log)
+	f.clientHTTP = f.newHTTPServer(f.clientHandler(json, monitoring("client"), profiles), s.log)
 	return f, nil
 }
 
@@ -95,9 +107,12 @@ func (f *frontend) newHTTPServer(handler http.Handler, log *slog.Logger) *http.S
 	protocols.SetHTTP1(true)
 	protocols.SetHTTP2(true)
 	return &http.Server{
-		Handler:           handler,
-		Protocols:         &protocols,
-		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: int(min(f.cfg.MaxConcurrentStreams, math.MaxInt32))},
+		Handler:   handler,
+		Protocols: &protocols,
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: int(min(f.cfg.MaxConcurrentStreams, math.MaxInt32)),
+			MaxReadFrameSize:     maxFrameBytes,
+		},
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
@@ -120,6 +135,7 @@ func (f *frontend) clientHandler(json, monitoring, profiles http.Handler) http.H
 	}
 	web, calls := withBodyTimeout(gateway.Guard(mux, f.cfg.CORS, f.cfg.HostWhitelist)), f.onceOpen(f.inner)
 	sharesPort := len(f.cfg.ListenClientHTTPURLs) == 0
+	web = limitAnswers(web, "client", f.network.clientGate.limit, f.metrics)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if sharesPort && r.ProtoMajor == 2 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
 			calls.ServeHTTP(w, r)
@@ -172,12 +188,12 @@ func (f *frontend) withoutCertificateUser(next http.Handler) http.Handler {
 }
 
 // start accepts connections. Until openAPI, only monitoring is answered.
-func (f *frontend) start(n *network) {
-	f.network = n
+func (f *frontend) start() {
+	n := f.network
 	httpConns, monitorConns := newConnQueue(), newConnQueue()
 	// A connQueue fails only by being closed, so Serve has nothing to report.
-	f.workers.Go(func() { _ = f.clientHTTP.Serve(httpConns) })
-	f.workers.Go(func() { _ = f.monitorHTTP.Serve(monitorConns) })
+	f.workers.Go(func() { _ = serveHTTP(f.clientHTTP, httpConns) })
+	f.workers.Go(func() { _ = serveHTTP(f.monitorHTTP, monitorConns) })
 
 	clients := routes{tls: n.clientTLS, grpc: f.grpcConns}
 	if len(n.httpClients) == 0 {

@@ -17,11 +17,15 @@ import (
 
 const (
 	maxClientConnections  = 65536
+	minClientConnections  = 64
 	maxPeerConnections    = 256
 	maxMonitorConnections = 128
 	// spareConnections may exceed a limit for as long as it takes to tell them
 	// so. Any more are closed without a word.
 	spareConnections = 16
+	// connectionBytes covers the buffers and stacks of an idle gRPC connection
+	// under TLS, which is the dearest kind.
+	connectionBytes = 64 << 10
 	// reservedFiles are the descriptors that clients may never take from the
 	// store, which stops the member if it cannot open a file.
 	reservedFiles = 4096
@@ -31,13 +35,18 @@ const (
 	setupTimeout = 10 * time.Second
 )
 
-// clientConnectionLimit fits the limit to the process's file descriptors.
-func clientConnectionLimit() int64 {
+// clientConnectionLimit fits the limit to the process's file descriptors, and
+// to an eighth of its memory limit if it has one.
+func clientConnectionLimit(memoryLimit int64) int64 {
+	limit := int64(maxClientConnections)
 	var files syscall.Rlimit
-	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files); err != nil {
-		return maxClientConnections
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files); err == nil {
+		limit = int64(min(maxClientConnections, files.Cur-min(files.Cur/2, reservedFiles)))
 	}
-	return int64(min(maxClientConnections, files.Cur-min(files.Cur/2, reservedFiles)))
+	if memoryLimit > 0 {
+		limit = min(limit, max(minClientConnections, memoryLimit/8/connectionBytes))
+	}
+	return limit
 }
 
 // gate accepts one kind of connection, keeps their number under a limit, and

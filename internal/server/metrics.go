@@ -31,9 +31,9 @@ func newRegistry() *prometheus.Registry {
 	return registry
 }
 
-func handleMetrics(mux *http.ServeMux, registry *prometheus.Registry, log *slog.Logger) {
-	mux.Handle("/metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+func metricsHandler(registry *prometheus.Registry, log *slog.Logger) http.Handler {
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
 		ErrorLog:      slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ErrorHandling: promhttp.ContinueOnError, // one broken series must not hide the others
-	}))
+	})
 }

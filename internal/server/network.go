@@ -34,10 +34,10 @@ type network struct {
 
 // openNetwork loads the certificates and binds every socket. Connections wait
 // in the kernel until a gate is told to accept them.
-func openNetwork(ctx context.Context, cfg *config.Config, log *slog.Logger, metrics prometheus.Registerer) (*network, error) {
+func openNetwork(ctx context.Context, cfg *config.Config, clientLimit int64, log *slog.Logger, metrics prometheus.Registerer) (*network, error) {
 	n := &network{
 		cfg: cfg, log: log, metrics: metrics,
-		clientGate:  newGate("client", clientConnectionLimit(), log, metrics),
+		clientGate:  newGate("client", clientLimit, log, metrics),
 		monitorGate: newGate("metrics", maxMonitorConnections, log, metrics),
 		peerGate:    newGate("peer", maxPeerConnections, log, metrics),
 	}

@@ -29,7 +29,7 @@ func (s *Server) startParts(ctx context.Context, fs vfs.FS) error {
 	if err != nil {
 		return err
 	}
-	network, err := openNetwork(ctx, s.cfg, s.log, s.metrics)
+	network, err := openNetwork(ctx, s.cfg, clientConnectionLimit(s.memoryLimit), s.log, s.metrics)
 	if err != nil {
 		return err
 	}
@@ -60,12 +60,12 @@ func (s *Server) startParts(ctx context.Context, fs vfs.FS) error {
 	if err != nil {
 		return err
 	}
-	s.front, err = s.newFrontend(services, profiles, traced)
+	s.front, err = s.newFrontend(network, services, profiles, traced)
 	if err != nil {
 		services.Close()
 		return err
 	}
-	s.front.start(network)
+	s.front.start()
 	s.atStop(s.front.stop)
 	return nil
 }
