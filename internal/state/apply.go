@@ -147,7 +147,7 @@ func (m *Machine) endLease(id int64) {
 func (m *Machine) followKeys() {
 	for events := m.keys.Pending(); m.followed < len(events); m.followed++ {
 		if e := &events[m.followed]; e.Bulk != nil {
-			m.leases.Detach(e.Bulk.Leased())
+			m.leases.Detach(e.Bulk.Leased(), e.Bulk.Len())
 		} else {
 			m.leases.Move(e.Key, e.PrevLease, e.Lease)
 		}

@@ -14,9 +14,9 @@ func (t *Tree[K, T]) DeleteSlice(from, to int) {
 	}
 }
 
-// DeleteSorted removes the items with the given keys, which must ascend, and
-// calls removed with each in turn. It visits each node once at most, so for many
-// keys it costs far less than Delete.
+// DeleteSorted removes the items with the given keys, which must ascend and all be
+// in the tree, and calls removed with each in turn. It visits each node once at
+// most, and compares nothing below one that goes whole.
 func (t *Tree[K, T]) DeleteSorted(keys []K, removed func(T)) {
 	if t.root != nil && len(keys) > 0 {
 		t.ownRoot()
@@ -45,10 +45,16 @@ func (t *Tree[K, T]) cut(n *node[K, T], from, to int) *node[K, T] {
 }
 
 func (t *Tree[K, T]) prune(n *node[K, T], keys []K, removed func(T)) *node[K, T] {
-	if len(keys) == 0 {
+	switch {
+	case len(keys) == 0:
 		return n
-	}
-	if n.branches == nil {
+	case len(keys) == n.asBranch().size:
+		n.walk(0, len(keys), func(item T) bool {
+			removed(item)
+			return true
+		})
+		return nil
+	case n.branches == nil:
 		return t.pruneLeaf(n, keys, removed)
 	}
 	children := make([]*node[K, T], 0, maxWidth)
@@ -65,25 +71,13 @@ func (t *Tree[K, T]) prune(n *node[K, T], keys []K, removed func(T)) *node[K, T]
 
 func (t *Tree[K, T]) pruneLeaf(n *node[K, T], keys []K, removed func(T)) *node[K, T] {
 	kept := make([]T, 0, maxWidth)
-	for items := n.items; len(items) > 0; {
-		order := -1
-		if len(keys) > 0 {
-			order = items[0].Compare(keys[0])
-		}
-		switch {
-		case order < 0:
-			kept = append(kept, items[0])
-			items = items[1:]
-		case order > 0:
+	for _, item := range n.items {
+		if len(keys) > 0 && item.Compare(keys[0]) == 0 {
+			removed(item)
 			keys = keys[1:]
-		default:
-			removed(items[0])
-			items = items[1:]
-			keys = keys[1:]
+		} else {
+			kept = append(kept, item)
 		}
-	}
-	if len(kept) == 0 {
-		return nil
 	}
 	return newNode[K](t.owner, kept, nil)
 }

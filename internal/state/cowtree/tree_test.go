@@ -124,8 +124,8 @@ func (m *modelled) deleteSorted(t *rapid.T, keys []int) {
 	var spelled [][]byte
 	var got, want []pair
 	for _, key := range keys {
-		spelled = append(spelled, spell(key))
 		if value, ok := m.model[key]; ok {
+			spelled = append(spelled, spell(key))
 			want = append(want, pair{key, value})
 		}
 		delete(m.model, key)

@@ -1,9 +1,9 @@
 package lease
 
 import (
+	"bytes"
 	"iter"
 	"slices"
-	"strings"
 )
 
 // Move records that a key left one lease for another. Zero means no lease.
@@ -13,30 +13,24 @@ func (t *Table) Move(key []byte, from, to int64) {
 	}
 	t.published = nil
 	if from != 0 {
-		t.now.keys.Delete(attachment{from, string(key)})
+		t.now.keys.Delete(attachment{from, key})
 		t.weigh(from, -keyWeight(len(key)))
 	}
 	if to != 0 {
-		t.now.keys.Set(attachment{to, string(key)})
+		t.now.keys.Set(attachment{to, bytes.Clone(key)})
 		t.weigh(to, keyWeight(len(key)))
 	}
 }
 
-// Detach records that some keys left their leases. For many keys it costs far
-// less than Move.
-func (t *Table) Detach(keys iter.Seq2[[]byte, int64]) {
-	var count, bytes int
-	for key := range keys {
-		count++
-		bytes += len(key)
-	}
-	// One allocation holds all the names.
-	var names strings.Builder
-	names.Grow(bytes)
-	gone := make([]attachment, 0, count)
+// Detach records that some keys left the leases that they were attached to. For
+// many keys it costs far less than Move.
+func (t *Table) Detach(keys iter.Seq2[[]byte, int64], atMost int) {
+	var gone []attachment
 	for key, id := range keys {
-		names.Write(key)
-		gone = append(gone, attachment{id, names.String()[names.Len()-len(key):]})
+		if gone == nil {
+			gone = make([]attachment, 0, atMost)
+		}
+		gone = append(gone, attachment{id, key})
 	}
 	slices.SortFunc(gone, attachment.Compare)
 

@@ -6,11 +6,10 @@
 package lease
 
 import (
+	"bytes"
 	"cmp"
 	"iter"
 	"math"
-	"slices"
-	"strings"
 
 	"github.com/tenure-db/tenure/internal/state/cowtree"
 )
@@ -81,7 +80,7 @@ func (d deadline) Compare(o deadline) int {
 
 type attachment struct {
 	id  int64
-	key string
+	key []byte
 }
 
 func (a attachment) Key() attachment { return a }
@@ -89,7 +88,7 @@ func (a attachment) Compare(o attachment) int {
 	if a.id != o.id {
 		return cmp.Compare(a.id, o.id)
 	}
-	return strings.Compare(a.key, o.key)
+	return bytes.Compare(a.key, o.key)
 }
 
 // View is the leases at one moment. It is immutable.
@@ -108,22 +107,15 @@ func (v *View) Get(id int64) (Lease, bool) {
 	return Lease(l), ok
 }
 
-// Keys returns the keys attached to a lease, sorted.
+// Keys returns the keys attached to a lease, sorted. They must not be modified.
 func (v *View) Keys(id int64) [][]byte {
 	from, to := v.attached(id)
 	if from == to {
 		return nil
 	}
-	// One allocation holds all the names.
-	bytes := 0
-	for a := range v.keys.Slice(from, to) {
-		bytes += len(a.key)
-	}
-	names := make([]byte, 0, bytes)
 	keys := make([][]byte, 0, to-from)
 	for a := range v.keys.Slice(from, to) {
-		names = append(names, a.key...)
-		keys = append(keys, slices.Clip(names[len(names)-len(a.key):]))
+		keys = append(keys, a.key)
 	}
 	return keys
 }

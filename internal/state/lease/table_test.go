@@ -149,7 +149,7 @@ func TestKeysLeaveInBulkAsTheyDoOneByOne(t *testing.T) {
 				return
 			}
 		}
-	})
+	}, len(gone))
 	bulk.Remove(b, -1)
 	bulk.Remove(b, math.MaxInt64)
 	for _, id := range ids {

@@ -66,18 +66,19 @@ func Each(events []Event) iter.Seq[Event] {
 	}
 }
 
-// deletionRowBytes is about the most that a deletion's two rows take besides its key.
-const deletionRowBytes = 72
+const (
+	// deletionRowBytes is about the most that a deletion's two rows take besides its key.
+	deletionRowBytes = 72
+	// usualKeyBytes keeps one long key from spoiling a guess at the size of all.
+	usualKeyBytes = 128
+)
 
 // writeBulk records the deletion of keys that have just left the tree.
 func (w *Writer) writeBulk(b store.Batch, deleted []record) {
-	if len(deleted) == 0 {
-		return
-	}
 	bulk := &Bulk{first: w.nextPosition(), deleted: deleted}
 	w.changes += uint32(len(deleted) - 1)
 	writtenBefore := w.now.totals.written
-	b.Grow(2*keyBytes(deleted) + len(deleted)*deletionRowBytes)
+	b.Grow(len(deleted) * (deletionRowBytes + 2*min(len(bulk.Key(0)), usualKeyBytes)))
 	for i, r := range prefetched(deleted) {
 		kv := r.fields()
 		w.writeDeletion(b, kv.key, bulk.position(i), r.summaryOf(&kv))
@@ -104,7 +105,7 @@ func prefetched(records []record) iter.Seq2[int, record] {
 	return func(yield func(int, record) bool) {
 		for i, r := range records {
 			if i%ahead == 0 {
-				keyBytes(records[i:min(i+ahead, len(records))])
+				fetch(records[i:min(i+ahead, len(records))])
 			}
 			if !yield(i, r) {
 				return
@@ -113,12 +114,12 @@ func prefetched(records []record) iter.Seq2[int, record] {
 	}
 }
 
-// keyBytes is not inlined, so that it reads the records even if its result is dropped.
+// fetch is not inlined, so that it reads the records even if its result is dropped.
 //
 //go:noinline
-func keyBytes(records []record) (total int) {
+func fetch(records []record) (sum byte) {
 	for _, r := range records {
-		total += len(r.Key())
+		sum += r[0] + r[len(r)-1]
 	}
-	return total
+	return sum
 }

@@ -208,7 +208,7 @@ func TestBulkDeletionWritesTheRowsOfSingleOnes(t *testing.T) {
 		for i, bulkKeys := range []int{1, 1000} {
 			f := newFixture(t, 1<<20)
 			f.w.bulkKeys = bulkKeys
-			f.fill(0, 190, "value")
+			f.fill(0, 200, "value")
 			f.w.DeleteKeys(f.in.Batch, keys)
 			f.remove(numbered(50), numbered(150))
 			f.commit()

@@ -122,7 +122,9 @@ func (r *trial) fill(request *pb.TxnRequest, response *pb.TxnResponse) bool {
 func (r *trial) deleteKeys() {
 	var keys [][]byte
 	for range r.IntN(10) {
-		keys = append(keys, r.key())
+		if live, ok := r.w.now.live.At(r.IntN(1 + r.w.now.Len())); ok {
+			keys = append(keys, live.Key())
+		}
 	}
 	slices.SortFunc(keys, bytes.Compare)
 	keys = slices.CompactFunc(keys, bytes.Equal)

@@ -40,7 +40,7 @@ func (w *Writer) DeleteRange(in Request, r *pb.DeleteRangeRequest) (*pb.DeleteRa
 	return w.runDelete(in, r)
 }
 
-// DeleteKeys deletes the given keys, which must ascend, in one revision.
+// DeleteKeys deletes the given keys, which must be live and ascend, in one revision.
 func (w *Writer) DeleteKeys(b store.Batch, keys [][]byte) {
 	defer w.endRevision()
 	if len(keys) <= w.bulkKeys {
