@@ -46,6 +46,9 @@ func (s maintenanceService) Status(context.Context, *pb.StatusRequest) (*pb.Stat
 	if raft.Leader == 0 {
 		response.Errors = append(response.Errors, rpctypes.ErrNoLeader.Error())
 	}
+	if err := s.node.DiskShortage(); err != nil {
+		response.Errors = append(response.Errors, err.Error())
+	}
 	for _, alarm := range view.Cluster.ListAlarms(pb.AlarmType_NONE) {
 		response.Errors = append(response.Errors, alarm.String())
 	}

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"errors"
 	"time"
 
 	"github.com/tenure-db/tenure/internal/node/replica"
@@ -26,7 +27,7 @@ func (n *Node) runAppender() (err error) {
 	for lastBase := uint64(0); err == nil; {
 		select {
 		case <-n.logJobs.filled:
-			err = n.logJobs.drain(n.persist)
+			err = errors.Join(n.logJobs.drain(n.persist), n.logWritten())
 			if base, _ := n.log.Span(); base != lastBase {
 				lastBase = base
 				quiet.Reset(logQuietTime)

@@ -56,6 +56,9 @@ func (n *Node) submit(ctx context.Context, c wire.Command) *Call {
 	if !c.Caller.System && len(c.Body) > n.cfg.MaxRequestBytes {
 		return call.refuse(rpctypes.ErrGRPCRequestTooLarge)
 	}
+	if err := n.checkRoom(&c); err != nil {
+		return call.refuse(err)
+	}
 	call.request.Client = clientFrom(ctx)
 	call.request.Abandoned = ctx.Done()
 	if deadline, ok := ctx.Deadline(); ok {

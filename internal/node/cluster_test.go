@@ -31,12 +31,13 @@ type testCluster struct {
 }
 
 type testMember struct {
-	cluster *testCluster
-	cfg     Config
-	disk    *vfs.MemFS
-	fault   atomic.Pointer[func(errorfs.Op) error]
-	free    atomic.Uint64
-	current atomic.Pointer[Node]
+	cluster   *testCluster
+	cfg       Config
+	disk      *vfs.MemFS
+	fault     atomic.Pointer[func(errorfs.Op) error]
+	free      atomic.Uint64
+	diskBytes atomic.Uint64
+	current   atomic.Pointer[Node]
 }
 
 func newCluster(t *testing.T, size int, edit func(*Config)) *testCluster {
@@ -87,15 +88,6 @@ func (c *testCluster) leader() (leader *testMember) {
 	return leader
 }
 
-type sizedFS struct {
-	vfs.FS
-	free *atomic.Uint64
-}
-
-func (fs sizedFS) GetDiskUsage(string) (vfs.DiskUsage, error) {
-	return vfs.DiskUsage{AvailBytes: fs.free.Load(), TotalBytes: 1 << 40}, nil
-}
-
 func (m *testMember) node() *Node { return m.current.Load() }
 
 func (m *testMember) inject(fault func(errorfs.Op) error) { m.fault.Store(&fault) }
@@ -107,7 +99,7 @@ func (m *testMember) start() (err error) {
 		}
 		return nil
 	}))
-	if m.cfg.Dir, err = datadir.Open(datadir.Options{FS: sizedFS{faulty, &m.free}, Path: "/data"}); err != nil {
+	if m.cfg.Dir, err = datadir.Open(datadir.Options{FS: sizedFS{faulty, m, m.disk}, Path: "/data"}); err != nil {
 		return err
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")

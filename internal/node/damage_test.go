@@ -60,17 +60,20 @@ func (m *testMember) rewrite(path string, data []byte) {
 	must(m.cluster.t, err, file.Close())
 }
 
-// flipBit damages the first of the files that has the marker in it.
+// flipBit damages each of the files that has the marker in it.
 func (m *testMember) flipBit(paths []string, marker string) {
+	found := false
 	for _, path := range paths {
 		data := m.read(path)
 		if at := bytes.Index(data, []byte(marker)); at >= 0 {
 			data[at] ^= 1
 			m.rewrite(path, data)
-			return
+			found = true
 		}
 	}
-	m.cluster.t.Fatalf("none of %v holds %q", paths, marker)
+	if !found {
+		m.cluster.t.Fatalf("none of %v holds %q", paths, marker)
+	}
 }
 
 // copyAside returns a function that puts a directory back as it is now.

@@ -137,31 +137,6 @@ func TestDiskThatFailsDuringRecoveryEndsTheStart(t *testing.T) {
 	}
 }
 
-func TestNearlyFullDiskRefusesOnlyGrowthAndRecovers(t *testing.T) {
-	m := newCluster(t, 1, nil).members[0]
-	m.mustDo(put("doomed", "v"))
-	m.mustDo(request(wire.LeaseGrant, &pb.LeaseGrantRequest{ID: 1, TTL: 1000}))
-	m.mustDo(request(wire.LeaseGrant, &pb.LeaseGrantRequest{ID: 2, TTL: 2}))
-	m.free.Store(10 << 20)
-	eventually(t, "NOSPACE", func() bool { return m.node().View().Cluster.Alarmed(pb.AlarmType_NOSPACE) })
-
-	if _, err := m.node().Do(t.Context(), put("k", "v")); !errors.Is(err, rpctypes.ErrGRPCNoSpace) {
-		t.Errorf("a put got %v", err)
-	}
-	deleted := m.mustDo(request(wire.DeleteRange, &pb.DeleteRangeRequest{Key: []byte("doomed")}))
-	m.mustDo(request(wire.Compact, &pb.CompactionRequest{Revision: deleted.Revision}))
-	if renewed := m.mustDo(wire.Renewal([]int64{1})); renewed.TTLs[0] != 1000 {
-		t.Errorf("a renewal gave TTL %d", renewed.TTLs[0])
-	}
-	eventually(t, "the short lease to expire", func() bool { return m.node().View().Leases.Len() == 1 })
-
-	m.free.Store(1 << 39)
-	eventually(t, "writes to resume", func() bool {
-		_, err := m.node().Do(t.Context(), put("k", "v"))
-		return err == nil
-	})
-}
-
 // stall holds up the log's syncs until the returned function is called.
 func (m *testMember) stall() (release func()) {
 	released := make(chan struct{})

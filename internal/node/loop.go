@@ -150,7 +150,7 @@ func (l *loop) report(now time.Duration) {
 		}
 	}
 	l.metrics.observeQueues(l.replica)
-	if s.Leader == 0 {
+	if s.Leader == 0 || s.LeftOut {
 		if now-l.lastLed >= 3*l.cfg.ElectionTimeout {
 			l.leaderless.Raise()
 		}

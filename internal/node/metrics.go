@@ -10,6 +10,7 @@ import (
 )
 
 type metrics struct {
+	slowLogReads                                prometheus.Counter
 	leaderChanges, failedProposals, failedReads prometheus.Counter
 	snapshotsSent, snapshotsInstalled           prometheus.Counter
 	expired, lostClock                          prometheus.Counter
@@ -30,6 +31,7 @@ func newMetrics(reg prometheus.Registerer) *metrics {
 		leaderChanges:      counter("etcd_server_leader_changes_seen_total", "Leaders that this member has learned of."),
 		failedProposals:    counter("etcd_server_proposals_failed_total", "Commands that got no answer from the cluster in time."),
 		failedReads:        counter("etcd_server_read_indexes_failed_total", "Read barriers that timed out."),
+		slowLogReads:       counter("tenure_raft_log_slow_reads_total", "Reads of the raft log for a lagging member that the leader did not wait for."),
 		snapshotsSent:      counter("etcd_network_snapshot_send_success", "Snapshots sent to members that lagged."),
 		snapshotsInstalled: counter("etcd_network_snapshot_receive_success", "Snapshots by which this member caught up."),
 		expired:            counter("etcd_server_lease_expired_total", "Leases that expired."),

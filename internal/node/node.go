@@ -46,6 +46,8 @@ type Node struct {
 	stateJobs *mailbox[stateJob]
 	flushes   wake.Signal
 	reads     readGate
+	disks     diskGuard
+	logReads  logReads
 	receiving chan struct{} // Held while a snapshot is staged.
 
 	view       atomic.Pointer[state.View]
@@ -70,6 +72,8 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		flushes: wake.NewSignal(), receiving: make(chan struct{}, 1), ready: make(chan struct{}),
 	}
 	n.reads.opened = wake.NewSignal()
+	n.disks.remeasure = wake.NewSignal()
+	n.disks.alarmsDue = wake.NewSignal()
 	n.ctx, n.halt = context.WithCancelCause(context.Background())
 	n.stop = sync.OnceValue(n.shutDown)
 	n.metrics = newMetrics(cfg.Metrics)
@@ -97,11 +101,13 @@ func (n *Node) start(ctx context.Context) error {
 		ID: n.id.MemberID, Origin: n.origin, Logger: n.logger,
 		Heartbeat: n.cfg.Heartbeat, ElectionTimeout: n.cfg.ElectionTimeout, RequestTimeout: n.RequestTimeout(),
 		QuotaBytes: n.cfg.QuotaBytes, FlushEntries: n.cfg.SnapshotCount, CatchUpEntries: n.cfg.CatchUpEntries,
+		ReadApplied:   n.readApplied,
 		PipelineBytes: replica.DefaultPipelineBytes, BacklogBytes: n.cfg.backlogBytes(),
 	}, n.log, view, 0)
 	if err != nil {
 		return err
 	}
+	n.startDiskGuard(r)
 	n.status.Store(new(r.Status()))
 	l := &loop{Node: n, replica: r, epoch: time.Now()}
 	n.transport = n.newTransport(l)
@@ -115,7 +121,8 @@ func (n *Node) start(ctx context.Context) error {
 	n.spawn("flushing the state", n.runFlusher)
 	n.spawn("joining the cluster", n.publishSelf)
 	n.spawn("raising the format", n.raiseFormat)
-	n.spawn("the disk guard", n.guardDisk)
+	n.spawn("the disk guard", n.guardDisks)
+	n.spawn("keeping the alarms", n.keepAlarms)
 	n.spawn("checking the raft log", n.verifyLog)
 	n.spawn("auto-compaction", n.autoCompact)
 	n.spawn("the corruption check", n.checkPeriodically)

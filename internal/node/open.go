@@ -38,7 +38,7 @@ func (n *Node) openData(ctx context.Context) (_ *replica.Applier, err error) {
 	}
 	options := pebblestore.Options{
 		FS: dir.FS(), CacheBytes: caches.blocks, Logger: n.logger, MustExist: known,
-		OnFatal: n.halt, GiveUp: n.ctx.Done(),
+		OnFatal: n.halt, GiveUp: n.ctx.Done(), ReserveBytes: n.measureDisk(dir.StatePath()).reserve,
 	}
 	if n.store, err = pebblestore.Open(dir.StatePath(), options); err != nil {
 		return nil, err
@@ -73,7 +73,7 @@ func (n *Node) openData(ctx context.Context) (_ *replica.Applier, err error) {
 
 func (n *Node) logOptions() journal.Options {
 	dir := n.cfg.Dir
-	return journal.Options{FS: dir.FS(), Dir: dir.LogPath(), Format2: dir.Format() >= wire.Format2}
+	return journal.Options{FS: dir.FS(), Dir: dir.LogPath(), Format2: dir.Format() >= wire.Format2, AwaitSpace: n.awaitLogSpace}
 }
 
 // recoverState opens the log, and brings the state up to date with it.

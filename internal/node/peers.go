@@ -68,6 +68,7 @@ func (n *Node) sendSnapshot(m *raftpb.Message) {
 	began, rows := time.Now(), n.store.Snapshot()
 	described, err := replica.DescribeSnapshot(m, rows)
 	if err == nil {
+		described.RejectHint = new(n.snapshotBytes()) // Raft leaves this field unused.
 		err = n.transport.SendSnapshot(described, func(send func([]byte) error) error { return replica.ChunkSnapshot(rows, send) })
 	}
 	if err = errors.Join(err, rows.Close()); err == nil {
@@ -100,7 +101,7 @@ func (l *loop) receiveSnapshot(from uint64, m *raftpb.Message, next func() ([]by
 		<-l.receiving
 		return err
 	}
-	if err = stage(staged, next); err == nil {
+	if err = l.stageWithinRoom(staged, int64(m.GetRejectHint()), next); err == nil {
 		taken := ask(l.Node, func(r *replica.Replica) bool {
 			if !r.OfferSnapshot(from, m) {
 				return false

@@ -52,6 +52,9 @@ func (n *Node) Read(ctx context.Context) (*state.View, error) {
 			return view, nil
 		}
 	}
+	if n.status.Load().LeftOut {
+		return nil, errLeftOut
+	}
 	b := n.reads.join()
 	if err := n.await(ctx, b.done); err != nil {
 		return nil, err

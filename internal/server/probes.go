@@ -63,7 +63,7 @@ func (p *probes) handle(mux *http.ServeMux) {
 	local := check{"serializable_read", p.localRead}
 	for kind, checks := range map[string][]check{
 		"livez":  {local},
-		"readyz": {{"data_corruption", p.notCorrupt}, local, {"linearizable_read", p.quorumRead}, {"non_learner", p.notLearner}},
+		"readyz": {{"data_corruption", p.notCorrupt}, local, {"linearizable_read", p.quorumRead}, {"non_learner", p.notLearner}, {"disk_space", p.hasRoom}},
 	} {
 		mux.Handle("GET /"+kind, p.serveChecks(kind, checks))
 		for _, c := range checks {
@@ -102,6 +102,8 @@ func (p *probes) notCorrupt(context.Context) error {
 	}
 	return nil
 }
+
+func (p *probes) hasRoom(context.Context) error { return p.node.CheckDisk() }
 
 func (p *probes) notLearner(context.Context) error {
 	if p.node.Status().Learner {

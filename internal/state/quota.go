@@ -3,6 +3,8 @@ package state
 import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/tenure-db/tenure/internal/wire"
 )
 
 // What a lease, and a put beyond its key and value, cost against the quota.
@@ -29,6 +31,16 @@ func (m *Machine) admit(c call, cost int64, denied error) error {
 		return rpctypes.ErrGRPCNoSpace
 	}
 	return nil
+}
+
+// Grows reports whether the NOSPACE alarm would refuse a command.
+func Grows(c *wire.Command) bool {
+	if c.Kind != wire.Txn {
+		return c.Kind == wire.Put || c.Kind == wire.LeaseGrant
+	}
+	var txn pb.TxnRequest
+	_, err := wire.UnmarshalRequest(c.Body, &txn)
+	return err == nil && txnCost(&txn) > 0
 }
 
 func putCost(r *pb.PutRequest) int64 { return putCostBytes + int64(len(r.Key)+len(r.Value)) }

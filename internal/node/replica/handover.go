@@ -28,7 +28,7 @@ func (r *Replica) handOver() {
 }
 
 // Successor returns the voter that is best placed to take over from this leader, or
-// zero. That is the one that is furthest along in both its log and its state.
+// zero. Of those with the most room, it is the furthest along in log and state.
 func (r *Replica) Successor() (id uint64) {
 	if r.leader == nil {
 		return raft.None
@@ -36,7 +36,8 @@ func (r *Replica) Successor() (id uint64) {
 	var best uint64
 	r.eachFollower(func(candidate uint64, p tracker.Progress) {
 		progress := p.Match + r.leader.appliedBy(candidate)
-		if !p.IsLearner && progress > best {
+		better := r.roomOf(candidate) < r.roomOf(id) || (r.roomOf(candidate) == r.roomOf(id) && progress > best)
+		if !p.IsLearner && progress > 0 && (id == raft.None || better) {
 			id = candidate
 			best = progress
 		}

@@ -41,10 +41,10 @@ func (r *Replica) Disconnected(id uint64) {
 // Dropped reports that messages to a member were not sent.
 func (r *Replica) Dropped(id uint64) { r.raft.ReportUnreachable(id) }
 
-// eachFollower visits, in order of ID, the members that are in touch.
+// eachFollower visits, in order of ID, the members that are in touch and not left out.
 func (r *Replica) eachFollower(visit func(uint64, tracker.Progress)) {
 	r.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
-		if r.reachable(id) && r.peers[id].silentTicks < r.electionTicks() {
+		if r.reachable(id) && r.peers[id].silentTicks < r.electionTicks() && !r.leavesOut(id) {
 			visit(id, p)
 		}
 	})

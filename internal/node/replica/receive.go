@@ -29,7 +29,7 @@ func (r *Replica) Receive(from uint64, m wire.Message) error {
 		r.takeForward(from, m.Forward)
 	case m.Renewed != nil:
 		r.takeRenewed(m.Renewed)
-	case r.admits(from, m.Raft):
+	case r.admits(from, m.Raft) && r.takeRoom(m.Raft):
 		return r.takeRaftMessage(m.Raft)
 	}
 	return nil

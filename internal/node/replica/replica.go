@@ -39,7 +39,10 @@ type Config struct {
 	FlushEntries uint64
 	// CatchUpEntries is how much log is kept for members that lag.
 	CatchUpEntries uint64
-	Logger         *slog.Logger
+	// ReadApplied, if set, reads applied entries from the log's disk for a follower
+	// that lags. It may return none rather than wait, and is then asked again.
+	ReadApplied func(lo, hi, maxBytes uint64) []*raftpb.Entry
+	Logger      *slog.Logger
 }
 
 // Envelope is a message and the member that it is for.
@@ -81,6 +84,11 @@ type Status struct {
 	// HandingOver is set while this leader waits for its successor to take
 	// over. It proposes nothing meanwhile.
 	HandingOver bool
+	// QuorumRoom says whether the voters' disks let the store grow.
+	QuorumRoom QuorumRoom
+	// Dispensable is set while this member lacks room and a quorum of others has
+	// it. LeftOut is set if the leader therefore sends it no entries.
+	Dispensable, LeftOut bool
 }
 
 // Replica is not safe for concurrent use.
@@ -109,6 +117,7 @@ type Replica struct {
 	queuedAppends, queuedVotes int
 	timeline                   timeline
 	retention                  retention
+	space                      space
 	clockMoved                 time.Duration // When the applied lease clock last advanced.
 	// configFrom is the index of the last snapshot, whose membership raft
 	// adopted at once. Older views must not undo that.
@@ -183,6 +192,7 @@ func (r *Replica) Turn(now time.Duration) *Work {
 	}
 	for {
 		r.observe()
+		r.reviewRoom()
 		r.watchLog()
 		r.campaignIfDue()
 		r.admit()
@@ -242,6 +252,7 @@ func (r *Replica) tick() {
 		r.leader.queue.tick(r.ticksIn(r.cfg.RequestTimeout))
 	}
 	r.handOverIfSlow()
+	r.tickRoom()
 }
 
 // observe catches up with raft's term and leader.
@@ -296,7 +307,9 @@ func (r *Replica) takeReady() {
 }
 
 func (r *Replica) send(to uint64, m wire.Message) {
-	r.work.Send = append(r.work.Send, Envelope{to, m})
+	if m.Raft == nil || r.tellRoom(m.Raft) {
+		r.work.Send = append(r.work.Send, Envelope{to, m})
+	}
 }
 
 func (r *Replica) absorb(a ApplyResult) {

@@ -24,7 +24,7 @@ func (r *Replica) considerFlush() {
 		return
 	}
 	base, _ := r.log.Span()
-	if r.view.Index-k.durable >= r.cfg.FlushEntries || r.log.CutFor(flushBytes) > max(k.durable, base) {
+	if r.view.Index-k.durable >= r.cfg.FlushEntries || r.log.CutFor(r.affordable(flushBytes, 4)) > max(k.durable, base) {
 		k.flushing = true
 		r.work.Flush = true
 	}
@@ -37,10 +37,10 @@ func (r *Replica) Durable(index uint64) {
 	r.retention = retention{durable: index}
 	// Raft reads entries until it has been told that they applied.
 	safe := min(index, r.view.Index)
-	wanted := max(r.view.Index-min(r.view.Index, r.cfg.CatchUpEntries), r.log.CutFor(catchUpBytes))
+	wanted := max(r.view.Index-min(r.view.Index, r.cfg.CatchUpEntries), r.log.CutFor(r.affordable(catchUpBytes, 4)))
 	if r.leader != nil {
 		r.eachFollower(func(_ uint64, p tracker.Progress) {
-			wanted = min(wanted, max(p.Match, p.PendingSnapshot, r.log.CutFor(maxLogBytes)))
+			wanted = min(wanted, max(p.Match, p.PendingSnapshot, r.log.CutFor(r.affordable(maxLogBytes, 1))))
 		})
 	}
 	if base, _ := r.log.Span(); min(safe, wanted) > base {

@@ -29,6 +29,16 @@ func (s storage) LastIndex() (uint64, error) {
 	return last, nil
 }
 
+// Entries lets a leader go on without entries that only a lagging follower needs.
+// Raft then sends that follower none, and tries again at its next answer.
+func (s storage) Entries(lo, hi, maxBytes uint64) ([]*raftpb.Entry, error) {
+	r := s.r
+	if r.cfg.ReadApplied == nil || r.leader == nil || lo > r.view.Index || s.InMemory(lo) {
+		return s.Log.Entries(lo, hi, maxBytes)
+	}
+	return r.cfg.ReadApplied(lo, min(hi, r.view.Index+1), maxBytes), nil
+}
+
 func (s storage) Snapshot() (*raftpb.Snapshot, error) {
 	return SnapshotAt(s.r.view.Index, s.r.view.Term, s.r.view.Cluster), nil
 }

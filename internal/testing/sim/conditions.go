@@ -48,7 +48,7 @@ type allowance struct {
 func (w *world) conditions() []condition {
 	return []condition{
 		w.slowSyncsOnAll, w.longStepsOnAll, w.longRoundTrips, w.slowDiskOnOne, w.hungDiskOnOne,
-		w.thinLinkToOne, w.overloadedDisks, w.overloadedLinks,
+		w.thinLinkToOne, w.overloadedDisks, w.overloadedLinks, w.fullDiskOnOne,
 	}
 }
 

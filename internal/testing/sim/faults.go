@@ -6,6 +6,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/tenure-db/tenure/internal/node/replica"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/state/member"
 	"github.com/tenure-db/tenure/internal/testing/history"
@@ -21,7 +22,7 @@ func (w *world) startFaults() {
 	w.weather.cut = map[[2]uint64]time.Duration{}
 	kinds := slices.DeleteFunc([]func(*process){
 		w.storm, w.cutOneWay, w.isolate, w.pause, w.stallLog, w.stallState, w.crashOne, w.crashAll,
-		w.moveLeader, w.falseAlarm, w.changeMembers, w.compact, w.slowDown,
+		w.moveLeader, w.falseAlarm, w.changeMembers, w.compact, w.slowDown, w.fillDisk,
 	}, func(func(*process)) bool { return w.chance(0.6) })
 	var next func()
 	next = func() {
@@ -70,6 +71,7 @@ func (w *world) stopFaults() {
 		h.logStalled = 0
 		h.stateStalled = 0
 		h.recoverSpeed()
+		h.setRoom(replica.Ample)
 		w.start(h)
 		if h.process != nil {
 			h.process.pausedUntil = 0

@@ -24,6 +24,7 @@ type host struct {
 	state              *store.Memory
 	disk               vfs.FS   // Under the raft log, which syncs all that it writes.
 	process            *process // Nil while down.
+	room               replica.Room
 	retired            bool
 	logStalled         time.Duration // The disks do nothing until these times.
 	stateStalled       time.Duration
@@ -103,7 +104,7 @@ func (w *world) start(h *host) {
 		ID: h.id, Origin: origin, Logger: slog.New(slog.DiscardHandler),
 		Heartbeat: w.heartbeat, ElectionTimeout: w.electionTimeout(), RequestTimeout: w.requestTimeout,
 		PipelineBytes: w.pipelineBytes, BacklogBytes: max(16*w.pipelineBytes, 64<<10),
-		FlushEntries: w.flushEntries, CatchUpEntries: w.catchUpEntries,
+		FlushEntries: w.flushEntries, CatchUpEntries: w.catchUpEntries, ReadApplied: p.readApplied,
 	}, log, p.applier.View(), p.clock())
 	if !w.check(err) {
 		return
@@ -117,6 +118,7 @@ func (w *world) start(h *host) {
 		})
 	}
 	h.process = p
+	p.reportRoom()
 	p.reportDurable()
 	p.refuseRemoved()
 	w.probe(p)

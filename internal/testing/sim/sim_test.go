@@ -40,6 +40,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 		"operation", "renewal", "expiry", "watch event", "watcher compacted", "fenced write", "compaction",
 		"storm", "one-way partition", "isolation", "pause", "log stall", "state stall", "crash", "crash of all",
 		"handover", "flap", "membership change", "snapshot installed", "crash during an install",
+		"shortage of space", "full disk on one", "slow read of the log",
 		"upgrade", "rollback", "hold lifted", "format raised", "old member stopped by the raise",
 		"lease from a TTL", "failed Txn with a TTL", "auth change", "caller refused", "caller admitted by a role",
 		"slow spell", "slow syncs on all", "long steps on all", "long round trips", "slow disk on one", "hung disk on one",
