@@ -28,8 +28,8 @@ var layers = [][]string{
 	{"node/replica", "state/watch"},
 	{"state", "node/peer"},
 	{"state/mvcc", "state/lease", "state/auth", "state/member", "storage/raftlog", "storage/pebblestore", "storage/datadir"},
-	{"storage/store/storetest", "storage/journal", "server/logging", "server/tlsconf", "server/tracing"},
-	{"storage/store", "wire", "server/config", "api/lockpb", "tools/probe", "tools/localcluster", "testing/testbed"},
+	{"testing/testbed", "tools/load", "storage/store/storetest", "storage/journal", "server/logging", "server/tlsconf", "server/tracing"},
+	{"storage/store", "wire", "server/config", "api/lockpb", "tools/probe", "tools/localcluster"},
 	{"state/cowtree", "testing/history", "api/lockpb/gen", "tools/network", "wire/peerpb", "version", "wake"},
 }
 

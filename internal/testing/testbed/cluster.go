@@ -208,7 +208,8 @@ func (c *Cluster) Client() *clientv3.Client {
 // ClientConfig returns the settings that Client uses, for a test to vary.
 func (c *Cluster) ClientConfig(endpoints ...string) clientv3.Config {
 	config := ClientConfig(endpoints...)
-	config.Username, config.Password = c.Username, c.Password
+	config.Username = c.Username
+	config.Password = c.Password
 	if c.CA != nil {
 		config.TLS = c.CA.ClientTLS(c.ClientCert)
 	}

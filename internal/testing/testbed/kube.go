@@ -24,7 +24,8 @@ type Kube struct {
 // ready. Only tests with the build tag "clients" may call it.
 func StartKube(t testing.TB, c *Cluster, flags ...string) *Kube {
 	t.Helper()
-	ca, port := NewCA(t), Port(t)
+	ca := NewCA(t)
+	port := Port(t)
 	cert := ca.Issue("kube-apiserver")
 	k := &Kube{
 		URL:    fmt.Sprintf("https://127.0.0.1:%d", port),

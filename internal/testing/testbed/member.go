@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -15,6 +16,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/tenure-db/tenure/internal/tools/localcluster"
 	"github.com/tenure-db/tenure/internal/tools/network"
 )
 
@@ -29,6 +31,8 @@ type Member struct {
 	Cert Cert
 	// Flags come last on the command line. Env holds extra "NAME=value" pairs.
 	Flags, Env []string
+	// Wrapper is a command line that runs the server, such as localcluster.SlowSyncs returns.
+	Wrapper []string
 	// Join selects --initial-cluster-state=existing.
 	Join bool
 
@@ -39,15 +43,14 @@ type Member struct {
 
 // Args returns the member's command line, without the program.
 func (m *Member) Args() []string {
-	args := []string{
-		"--name=" + m.Name,
-		"--data-dir=" + m.DataDir,
-		"--listen-client-urls=" + m.ClientURL,
-		"--advertise-client-urls=" + m.ClientURL,
-		"--listen-peer-urls=" + m.listenPeerURL,
-		"--initial-advertise-peer-urls=" + m.PeerURL,
-		"--initial-cluster=" + m.cluster.InitialCluster(),
-	}
+	args := localcluster.Place{
+		Name:           m.Name,
+		DataDir:        m.DataDir,
+		ClientURL:      m.ClientURL,
+		PeerURL:        m.PeerURL,
+		ListenPeerURL:  m.listenPeerURL,
+		InitialCluster: m.cluster.InitialCluster(),
+	}.Flags()
 	if m.Join {
 		args = append(args, "--initial-cluster-state=existing")
 	}
@@ -64,7 +67,8 @@ func (m *Member) Args() []string {
 func (m *Member) Launch() {
 	c := m.cluster
 	c.t.Helper()
-	cmd := Command(m.Program, m.Args()...)
+	line := slices.Concat(m.Wrapper, []string{m.Program}, m.Args())
+	cmd := Command(line[0], line[1:]...)
 	cmd.Env = append(cmd.Env, m.Env...)
 	m.Process = Launch(c.t, cmd)
 	if m.host != nil {
@@ -200,13 +204,15 @@ func (m *Member) Get(path string) (int, string) {
 func (m *Member) Metric(name string) float64 {
 	m.t.Helper()
 	_, page := m.Get("/metrics")
-	sum, found := 0.0, false
+	var sum float64
+	found := false
 	for line := range strings.Lines(page) {
 		if strings.HasPrefix(line, name+" ") || strings.HasPrefix(line, name+"{") {
 			fields := strings.Fields(line)
 			value, err := strconv.ParseFloat(fields[len(fields)-1], 64)
 			must(m.t, err)
-			sum, found = sum+value, true
+			sum += value
+			found = true
 		}
 	}
 	if !found {

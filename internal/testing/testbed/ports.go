@@ -63,7 +63,8 @@ func lockPortBlock() error {
 		if err != nil {
 			return err
 		}
-		ports.next, ports.end = start, start+blockSize
+		ports.next = start
+		ports.end = start + blockSize
 		ports.locks = append(ports.locks, lock)
 		return nil
 	}

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/tenure-db/tenure/internal/tools/localcluster"
 )
 
 const logTailLines = 40
@@ -23,23 +25,12 @@ type Process struct {
 	t       testing.TB
 	cmd     *exec.Cmd
 	logPath string
-	exited  chan struct{}
+	child   *localcluster.Process
 }
 
 // Command prepares a program to run without the caller's etcd or proxy settings,
 // which could point it at a real cluster.
-func Command(path string, args ...string) *exec.Cmd {
-	cmd := exec.Command(path, args...)
-	cmd.Env = []string{}
-	for _, variable := range os.Environ() {
-		name, _, _ := strings.Cut(strings.ToUpper(variable), "=")
-		if !strings.HasPrefix(name, "ETCD") && !strings.HasSuffix(name, "_PROXY") {
-			cmd.Env = append(cmd.Env, variable)
-		}
-	}
-	cmd.SysProcAttr = dieWithParent()
-	return cmd
-}
+func Command(path string, args ...string) *exec.Cmd { return localcluster.Command(path, args...) }
 
 // Run runs a program to its end and returns its standard output and error
 // together. The error is non-nil if the exit code was not zero.
@@ -53,18 +44,13 @@ func Run(t testing.TB, path string, args ...string) (string, error) {
 func Launch(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
 	dir := t.TempDir()
-	p := &Process{t: t, cmd: cmd, logPath: filepath.Join(dir, "output.log"), exited: make(chan struct{})}
-	log, err := os.Create(p.logPath)
-	must(t, err)
+	p := &Process{t: t, cmd: cmd, logPath: filepath.Join(dir, "output.log")}
 	if cmd.Dir == "" {
 		cmd.Dir = dir
 	}
-	cmd.Stdout, cmd.Stderr = log, log
-	must(t, errors.Join(cmd.Start(), log.Close()))
-	go func() {
-		defer close(p.exited)
-		_ = cmd.Wait() // the outcome is read from ProcessState
-	}()
+	var err error
+	p.child, err = localcluster.Launch(cmd, p.logPath)
+	must(t, err)
 	t.Cleanup(p.finish)
 	return p
 }
@@ -81,7 +67,7 @@ func (p *Process) finish() {
 }
 
 // PID returns the process ID.
-func (p *Process) PID() int { return p.cmd.Process.Pid }
+func (p *Process) PID() int { return p.child.PID() }
 
 // Log returns all that the process has written to standard output and error.
 func (p *Process) Log() string {
@@ -118,20 +104,13 @@ func (p *Process) await(what string, check func(context.Context) error) {
 }
 
 // Running reports whether the process has yet to exit. A paused one is running.
-func (p *Process) Running() bool {
-	select {
-	case <-p.exited:
-		return false
-	default:
-		return true
-	}
-}
+func (p *Process) Running() bool { return p.child.Running() }
 
 // Wait waits for the process to exit and returns its code, or -1 if a signal ended it.
 func (p *Process) Wait() int {
 	p.t.Helper()
 	select {
-	case <-p.exited:
+	case <-p.child.Exited():
 	case <-time.After(Patience):
 		p.t.Fatalf("%s did not exit", p.cmd)
 	}
@@ -149,16 +128,13 @@ func (p *Process) Output() (string, error) {
 
 // Signal sends a signal, unless the process has exited. Any goroutine may call it.
 func (p *Process) Signal(signal syscall.Signal) {
-	if err := p.cmd.Process.Signal(signal); err != nil && !errors.Is(err, os.ErrProcessDone) {
+	if err := p.child.Signal(signal); err != nil {
 		p.t.Errorf("signal %s: %v", p.cmd.Path, err)
 	}
 }
 
 // Kill sends SIGKILL and waits for the exit.
-func (p *Process) Kill() {
-	p.Signal(syscall.SIGKILL)
-	<-p.exited
-}
+func (p *Process) Kill() { p.child.Kill() }
 
 // Stop sends SIGTERM and returns the exit code.
 func (p *Process) Stop() int {

@@ -4,13 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"syscall"
 )
-
-// dieWithParent keeps a timed-out or interrupted test from leaving servers behind.
-func dieWithParent() *syscall.SysProcAttr {
-	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-}
 
 // AnonymousBytes returns the resident memory of the process that no file backs.
 func (p *Process) AnonymousBytes() int64 {

@@ -4,8 +4,5 @@ package localcluster
 
 import "syscall"
 
-// childAttributes keeps the terminal's Ctrl-C from a member, so that its owner
-// can take last measurements.
-func childAttributes() *syscall.SysProcAttr {
-	return &syscall.SysProcAttr{Setpgid: true}
-}
+// dieWithParent can ask for nothing, since only Linux has a parent-death signal.
+func dieWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{} }

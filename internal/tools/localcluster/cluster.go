@@ -1,5 +1,6 @@
 // Package localcluster runs a throwaway cluster on loopback from any server
-// binary that takes etcd's flags, for the soak test and the benchmark.
+// binary that takes etcd's flags, for the soak test and the benchmark. The
+// tests' own clusters are built from its Process and Place.
 //
 // It owns the processes and their directory: Close leaves neither behind, and
 // no process but its own is ever signalled.
@@ -16,7 +17,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+
+	"github.com/tenure-db/tenure/internal/tools/network"
 )
 
 // Options says what to start.
@@ -35,14 +39,17 @@ type Options struct {
 	// ClientTLS makes the client URLs https, and is used to check health.
 	// The server's own certificate flags belong in Flags.
 	ClientTLS *tls.Config
+	// Proxy sends peer traffic through proxies in this process, so that ShapeLinks works.
+	Proxy bool
 }
 
 // Cluster is a set of running members.
 type Cluster struct {
 	Members []*Member
 
-	dir  string
-	http *http.Client
+	dir     string
+	http    *http.Client
+	network *network.Network
 }
 
 // Start launches the members and returns once all of them are healthy. The
@@ -72,7 +79,7 @@ func plan(o Options) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("server binary: %w", err)
 	}
-	addrs, err := FreeAddresses(2 * o.Members)
+	addrs, err := FreeAddresses(3 * o.Members)
 	if err != nil {
 		return nil, err
 	}
@@ -84,49 +91,39 @@ func plan(o Options) (*Cluster, error) {
 	if o.ClientTLS != nil {
 		scheme = "https://"
 	}
-	c := &Cluster{dir: dir, http: &http.Client{
+	c := &Cluster{dir: dir, network: network.New(), http: &http.Client{
 		Transport: &http.Transport{TLSClientConfig: o.ClientTLS.Clone(), DisableKeepAlives: true},
 	}}
 	var peers []string
 	for i := range o.Members {
 		name := fmt.Sprintf("m%d", i+1)
+		clientAddr, peerAddr, proxyAddr := addrs[3*i], addrs[3*i+1], addrs[3*i+2]
 		m := &Member{
-			Name:      name,
-			ClientURL: scheme + addrs[2*i],
-			PeerURL:   "http://" + addrs[2*i+1],
-			DataDir:   filepath.Join(dir, name),
-			LogPath:   filepath.Join(dir, name+".log"),
-			binary:    binary,
-			env:       append(inheritedEnv(), o.Env...),
+			Place: Place{
+				Name:          name,
+				DataDir:       filepath.Join(dir, name),
+				ClientURL:     scheme + clientAddr,
+				PeerURL:       "http://" + peerAddr,
+				ListenPeerURL: "http://" + peerAddr,
+			},
+			LogPath: filepath.Join(dir, name+".log"),
+			env:     o.Env,
+		}
+		if o.Proxy {
+			m.PeerURL = "http://" + proxyAddr
+			m.host = c.network.NewHost()
+			if err := m.host.Proxy(proxyAddr, peerAddr); err != nil {
+				return nil, errors.Join(err, c.Close())
+			}
 		}
 		c.Members = append(c.Members, m)
 		peers = append(peers, name+"="+m.PeerURL)
 	}
 	for _, m := range c.Members {
-		m.args = append([]string{
-			"--name=" + m.Name,
-			"--data-dir=" + m.DataDir,
-			"--listen-client-urls=" + m.ClientURL,
-			"--advertise-client-urls=" + m.ClientURL,
-			"--listen-peer-urls=" + m.PeerURL,
-			"--initial-advertise-peer-urls=" + m.PeerURL,
-			"--initial-cluster=" + strings.Join(peers, ","),
-			"--initial-cluster-token=" + filepath.Base(dir),
-		}, o.Flags...)
+		m.InitialCluster = strings.Join(peers, ",")
+		m.command = slices.Concat([]string{binary, "--initial-cluster-token=" + filepath.Base(dir)}, m.Flags(), o.Flags)
 	}
 	return c, nil
-}
-
-// inheritedEnv drops the caller's server settings: an exported
-// ETCD_CONFIG_FILE would otherwise point a throwaway member at real data.
-func inheritedEnv() []string {
-	var env []string
-	for _, v := range os.Environ() {
-		if !strings.HasPrefix(v, "ETCD_") && !strings.HasPrefix(v, "TENURE_") {
-			env = append(env, v)
-		}
-	}
-	return env
 }
 
 // FreeAddresses returns n distinct loopback addresses that nothing listens on.
@@ -160,10 +157,20 @@ func (c *Cluster) Endpoints() []string {
 	return urls
 }
 
+// ShapeLinks gives each direction of each link between members a shape. It needs Options.Proxy.
+func (c *Cluster) ShapeLinks(shape network.Shape) {
+	for _, from := range c.Members {
+		for _, to := range c.Members {
+			c.network.Shape(from.host, to.host, shape)
+		}
+	}
+}
+
 // Close kills the members and deletes their data and logs.
 func (c *Cluster) Close() error {
 	for _, m := range c.Members {
 		m.Kill()
 	}
+	c.network.Close()
 	return os.RemoveAll(c.dir)
 }

@@ -36,7 +36,7 @@ func (c *Cluster) WaitHealthy(ctx context.Context) error {
 // Exited describes the first member that is not running, or returns nil.
 func (c *Cluster) Exited() error {
 	for _, m := range c.Members {
-		if p := m.process.Load(); p.ended() {
+		if p := m.process.Load(); !p.Running() {
 			return fmt.Errorf("member %s exited (%s); its log ends:\n%s", m.Name, p.cmd.ProcessState, m.logTail())
 		}
 	}

@@ -4,93 +4,88 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
+
+	"github.com/tenure-db/tenure/internal/tools/network"
 )
 
 // Member is one server. One goroutine at a time may start, kill or pause it;
 // any may ask about it.
 type Member struct {
-	Name      string
-	ClientURL string
-	PeerURL   string
-	DataDir   string
-	LogPath   string
+	Place
+	LogPath string
+	// Wrapper is a command line that runs the server, such as SlowSyncs returns.
+	// It takes effect at the next Start.
+	Wrapper []string
 
-	binary    string
-	args, env []string
-	process   atomic.Pointer[process]
+	command, env []string
+	host         *network.Host // set with Options.Proxy
+	process      atomic.Pointer[Process]
 }
 
-type process struct {
-	cmd  *exec.Cmd
-	done chan struct{}
+// Place is what a server must be told to take its place in a cluster.
+type Place struct {
+	Name, DataDir      string
+	ClientURL, PeerURL string
+	// ListenPeerURL differs from PeerURL behind a proxy.
+	ListenPeerURL  string
+	InitialCluster string
 }
 
-func (p *process) ended() bool {
-	select {
-	case <-p.done:
-		return true
-	default:
-		return false
+// Flags spells a place as etcd's flags.
+func (p Place) Flags() []string {
+	return []string{
+		"--name=" + p.Name,
+		"--data-dir=" + p.DataDir,
+		"--listen-client-urls=" + p.ClientURL,
+		"--advertise-client-urls=" + p.ClientURL,
+		"--listen-peer-urls=" + p.ListenPeerURL,
+		"--initial-advertise-peer-urls=" + p.PeerURL,
+		"--initial-cluster=" + p.InitialCluster,
 	}
 }
 
 // Start launches the member, after Kill on the data it had. It does not wait
 // for it to serve; see [Cluster.WaitHealthy].
 func (m *Member) Start() error {
-	if p := m.process.Load(); p != nil && !p.ended() {
+	if p := m.process.Load(); p != nil && p.Running() {
 		return fmt.Errorf("member %s is already running", m.Name)
 	}
-	log, err := os.OpenFile(m.LogPath, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	line := slices.Concat(m.Wrapper, m.command)
+	cmd := Command(line[0], line[1:]...)
+	cmd.Env = append(cmd.Env, m.env...)
+	// The terminal's Ctrl-C must not reach a member, so that its owner can take last measurements.
+	cmd.SysProcAttr.Setpgid = true
+	p, err := Launch(cmd, m.LogPath)
 	if err != nil {
-		return err
-	}
-	defer log.Close()
-	p := &process{cmd: exec.Command(m.binary, m.args...), done: make(chan struct{})}
-	p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = m.env, log, log
-	p.cmd.SysProcAttr = childAttributes()
-
-	started := make(chan error)
-	go func() {
-		defer close(p.done)
-		// Linux sends the parent-death signal when the starting thread ends,
-		// so that thread must last as long as the child.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		err := p.cmd.Start()
-		started <- err
-		if err == nil {
-			_ = p.cmd.Wait() // Exited reports the status
-		}
-	}()
-	if err := <-started; err != nil {
 		return fmt.Errorf("starting member %s: %w", m.Name, err)
 	}
 	m.process.Store(p)
+	if m.host != nil {
+		m.host.SetPID(p.PID())
+	}
 	return nil
 }
 
 // PID returns the ID of the member's latest process.
-func (m *Member) PID() int { return m.process.Load().cmd.Process.Pid }
+func (m *Member) PID() int { return m.process.Load().PID() }
 
 // Kill ends the member with SIGKILL, if it is running, and waits for it.
 func (m *Member) Kill() {
 	if p := m.process.Load(); p != nil {
-		_ = p.cmd.Process.Kill() // fails only if it has ended already
-		<-p.done
+		p.Kill()
 	}
 }
 
 // Pause freezes the member with SIGSTOP.
-func (m *Member) Pause() error { return m.process.Load().cmd.Process.Signal(syscall.SIGSTOP) }
+func (m *Member) Pause() error { return m.process.Load().Signal(syscall.SIGSTOP) }
 
 // Resume undoes Pause.
-func (m *Member) Resume() error { return m.process.Load().cmd.Process.Signal(syscall.SIGCONT) }
+func (m *Member) Resume() error { return m.process.Load().Signal(syscall.SIGCONT) }
 
 // DiskBytes returns the total size of the files in the data directory.
 func (m *Member) DiskBytes() int64 {
