@@ -50,7 +50,8 @@ func newCommand() *cobra.Command {
 		SilenceUsage: true,
 		RunE:         c.run,
 	}
-	f, o := cmd.Flags(), &c.options
+	f := cmd.Flags()
+	o := &c.options
 	f.StringSliceVar(&c.servers, "servers", []string{"tenure", "etcd"}, "servers as NAME=PATH; a bare tenure or etcd is built from this checkout")
 	f.IntSliceVar(&o.Members, "members", nil, "sizes of cluster (default 1,3 for workloads)")
 	f.IntVar(&o.Rounds, "rounds", 0, "runs of each scenario on each server (default 3 for workloads and failover, else 1)")
@@ -70,7 +71,7 @@ func scenarioList() (list string) {
 			group = s.Group
 			list += "\n" + group + ":\n"
 		}
-		list += fmt.Sprintf("  %-15s %s\n", s.Name, s.About)
+		list += fmt.Sprintf("  %-17s %s\n", s.Name, s.About)
 	}
 	return list
 }
@@ -96,7 +97,7 @@ func (c *command) run(cmd *cobra.Command, names []string) error {
 		names = []string{bench.Workloads}
 	}
 	scenarios, err := bench.Select(names)
-	if err = errors.Join(err, c.check()); err != nil {
+	if err := errors.Join(err, c.check()); err != nil {
 		return err
 	}
 	builds, err := os.MkdirTemp("", "tenure-bench-servers-")

@@ -41,7 +41,8 @@ func findServer(ctx context.Context, spec, dir string, progress io.Writer) (benc
 	fmt.Fprintln(progress, "building", name)
 	path = filepath.Join(dir, name)
 	build := exec.CommandContext(ctx, "go", "build", "-o", path, source.pkg)
-	build.Dir, build.Stderr = filepath.Join(filepath.Dir(string(goMod)), source.module), progress
+	build.Dir = filepath.Join(filepath.Dir(string(goMod)), source.module)
+	build.Stderr = progress
 	if err := build.Run(); err != nil {
 		return bench.Server{}, fmt.Errorf("building %s, which works only inside Tenure's checkout: %w", name, err)
 	}

@@ -57,7 +57,8 @@ func Run(ctx context.Context, scenarios []Scenario, o Options) (*Report, error) 
 					}
 					if err != nil {
 						err = fmt.Errorf("%s: %w", label, err)
-						failures, report.failed = errors.Join(failures, err), append(report.failed, label)
+						failures = errors.Join(failures, err)
+						report.failed = append(report.failed, label)
 						fmt.Fprintln(o.Progress, err)
 						continue
 					}

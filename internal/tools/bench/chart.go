@@ -32,7 +32,8 @@ func (r *Report) Chart() ([]byte, error) {
 	var sizes []int
 	for _, row := range rows {
 		power := math.Log2(row.ratio(figureRate))
-		low, high = min(low, math.Floor(power)), max(high, math.Ceil(power))
+		low = min(low, math.Floor(power))
+		high = max(high, math.Ceil(power))
 		if !slices.Contains(sizes, row.members) {
 			sizes = append(sizes, row.members)
 		}
@@ -48,7 +49,8 @@ func (r *Report) Chart() ([]byte, error) {
 			fmt.Fprintf(&bars, `<text x="16" y="%d">%s</text>`+"\n", y+barHeight-2, row.scenario.Name)
 		}
 		ratio := row.ratio(figureRate)
-		from, to := min(x(0), x(math.Log2(ratio))), max(x(0), x(math.Log2(ratio)))
+		from := min(x(0), x(math.Log2(ratio)))
+		to := max(x(0), x(math.Log2(ratio)))
 		fmt.Fprintf(&bars, `<rect x="%.1f" y="%d" width="%.1f" height="%d" fill="%s"/>`, from, y, to-from, barHeight-2, colour(row.members))
 		fmt.Fprintf(&bars, `<text x="%.1f" y="%d" font-size="11">%s</text>`+"\n", to+5, y+barHeight-4, times(ratio))
 		y += barHeight

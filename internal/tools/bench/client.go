@@ -23,23 +23,28 @@ var quickRedial = grpc.WithConnectParams(grpc.ConnectParams{
 
 // dial makes a connection that costs as little as it can, because the load
 // generator shares its cores with the servers.
-func dial(url string, tlsConfig *tls.Config) (*grpc.ClientConn, error) {
+func dial(url string, tlsConfig *tls.Config, overrides ...grpc.DialOption) (*grpc.ClientConn, error) {
 	creds := insecure.NewCredentials()
 	if tlsConfig != nil {
 		creds = credentials.NewTLS(tlsConfig)
 	}
 	_, addr, _ := strings.Cut(url, "://")
-	return grpc.NewClient("passthrough:///"+addr,
+	options := []grpc.DialOption{
 		grpc.WithTransportCredentials(creds), quickRedial, grpc.WithNoProxy(), grpc.WithDisableRetry(),
-		grpc.WithStaticStreamWindowSize(4<<20), grpc.WithStaticConnWindowSize(16<<20),
-		grpc.WithReadBufferSize(128<<10), grpc.WithWriteBufferSize(128<<10),
-		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(scanCodec{encoding.GetCodecV2(proto.Name)}), grpc.MaxCallRecvMsgSize(256<<20)))
+		grpc.WithStaticStreamWindowSize(4 << 20), grpc.WithStaticConnWindowSize(16 << 20),
+		grpc.WithReadBufferSize(128 << 10), grpc.WithWriteBufferSize(128 << 10),
+		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(scanCodec{encoding.GetCodecV2(proto.Name)}), grpc.MaxCallRecvMsgSize(256<<20)),
+	}
+	return grpc.NewClient("passthrough:///"+addr, append(options, overrides...)...)
 }
 
 // A scanner stands in for a response message. It is shown the encoded bytes,
 // which it must not keep. Decoding every key of a page, or every event, would
 // cost the generator more than sending them costs the server.
 type scanner func(message []byte)
+
+// discard stands in for a response that nobody looks at.
+var discard = scanner(func([]byte) {})
 
 type scanCodec struct{ encoding.CodecV2 }
 

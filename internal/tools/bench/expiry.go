@@ -6,121 +6,130 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
+
+	"github.com/tenure-db/tenure/internal/tools/load"
 )
 
 const fewLeases = 100
 
-// A trackedLease has one key. It is due its TTL after its last acknowledged
-// grant or renewal was sent, and is gone when a watcher sees the deletion.
-type trackedLease struct {
-	id        int64
-	due, gone time.Time
-}
-
-// An expiry is a set of leases being watched until they go.
+// An expiry is a set of leased keys that are watched until they go.
 type expiry struct {
-	leases []trackedLease
-	// over is closed when all are gone, or the watch has failed with err.
-	over chan struct{}
-	err  error
-	stop func()
+	load.Deadlines
+	cancel   context.CancelFunc
+	watchers errgroup.Group
 }
 
-// watchExpiry gives each lease its key and starts to watch them through the
-// given members. The Go client does the watching, because it resumes by itself.
-func (r *run) watchExpiry(ctx context.Context, leases []trackedLease, endpoints []string) (*expiry, error) {
-	revisions, err := r.putAll(ctx, len(leases), func(i int) *pb.PutRequest { return &pb.PutRequest{Key: key(i), Lease: leases[i].id} })
-	if err != nil {
-		return nil, err
-	}
-	client, err := clientv3.New(clientv3.Config{Endpoints: endpoints, Logger: zap.NewNop(), DialOptions: []grpc.DialOption{quickRedial}})
-	if err != nil {
-		return nil, err
-	}
+// watchExpiry starts one watcher for each list of endpoints. A key is gone when
+// the first of them sees its deletion.
+func watchExpiry(ctx context.Context, endpoints ...[]string) (*expiry, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	e := &expiry{leases: leases, over: make(chan struct{})}
-	e.stop = sync.OnceFunc(func() { cancel(); <-e.over; client.Close() })
-	go func() {
-		defer close(e.over)
-		e.err = e.note(client.Watch(ctx, keyPrefix, clientv3.WithPrefix(), clientv3.WithFilterPut(), clientv3.WithRev(slices.Min(revisions))))
-	}()
+	e := &expiry{cancel: cancel}
+	for _, urls := range endpoints {
+		client, err := clientv3.New(clientv3.Config{Endpoints: urls, Logger: zap.NewNop(), DialOptions: []grpc.DialOption{quickRedial}})
+		if err != nil {
+			return nil, errors.Join(err, e.stop())
+		}
+		deletions, err := load.WatchDeletions(ctx, client, leasedPrefix, patience)
+		if err != nil {
+			return nil, errors.Join(err, client.Close(), e.stop())
+		}
+		e.watchers.Go(func() error {
+			defer client.Close()
+			return deletions.Each(func(key string, at time.Time) { e.Saw(key, at) })
+		})
+	}
 	return e, nil
 }
 
-func (e *expiry) note(deletions clientv3.WatchChan) error {
-	left := len(e.leases)
-	for resp := range deletions {
-		if err := resp.Err(); err != nil {
-			return err
-		}
-		for _, event := range resp.Events {
-			i, err := strconv.Atoi(string(event.Kv.Key[len(keyPrefix):]))
-			if err != nil {
-				return err
-			}
-			e.leases[i].gone = time.Now()
-		}
-		if left -= len(resp.Events); left == 0 {
-			return nil
-		}
-	}
-	return fmt.Errorf("%d of %d keys had not gone when the watch ended", left, len(e.leases))
+func (e *expiry) stop() error {
+	e.cancel()
+	return e.watchers.Wait()
 }
 
-// lateness waits for the leases to go. A negative figure means early.
-func (e *expiry) lateness() ([]figure, error) {
-	select {
-	case <-e.over:
-	case <-time.After(patience):
+// lateness waits until the keys are gone or overdue by limit. It returns how
+// many milliseconds each outlived its TTL, counted from when its last
+// acknowledged grant or renewal was sent. A key that remains counts as gone now.
+func (e *expiry) lateness(ctx context.Context, limit time.Duration) (late []float64, remaining int, err error) {
+	e.Wait(ctx, limit)
+	if err := errors.Join(ctx.Err(), e.stop()); err != nil {
+		return nil, 0, err
 	}
-	if e.stop(); e.err != nil {
-		return nil, e.err
+	for _, deadline := range e.Take() {
+		if deadline.Seen.IsZero() {
+			deadline.Seen = time.Now()
+			remaining++
+		}
+		late = append(late, millis(deadline.Seen.Sub(deadline.NotBefore)))
 	}
-	late := make([]float64, len(e.leases))
-	for i, l := range e.leases {
-		late[i] = millis(l.gone.Sub(l.due))
-	}
-	return []figure{{"least lateness, ms", slices.Min(late)}, {"median lateness, ms", median(late)}, {"most lateness, ms", slices.Max(late)}}, nil
+	return late, remaining, nil
 }
 
-// grantAll grants n leases, each with the TTL that ttl returns just before.
-func (r *run) grantAll(ctx context.Context, clients, n int, ttl func() time.Duration) ([]trackedLease, error) {
-	leases := make([]trackedLease, n)
-	return leases, forEach(ctx, clients, n, func(ctx context.Context, client, i int) (err error) {
+// figures waits for every key to go. A negative lateness means early.
+func (e *expiry) figures(ctx context.Context) ([]figure, error) {
+	late, remaining, err := e.lateness(ctx, patience)
+	if err != nil {
+		return nil, err
+	}
+	if remaining > 0 {
+		return nil, fmt.Errorf("%d of %d keys had not gone %v after they were due", remaining, len(late), patience)
+	}
+	return []figure{
+		{"least lateness, ms", slices.Min(late)},
+		{"median lateness, ms", median(late)},
+		{figureLateness, slices.Max(late)},
+	}, nil
+}
+
+func leasedKey(id int64) string { return fmt.Sprintf("%s%x", leasedPrefix, id) }
+
+// plant grants n leases, each with the TTL that ttl returns just before, and
+// then gives each a key for e to follow.
+func (r *run) plant(ctx context.Context, e *expiry, clients, n int, ttl func() time.Duration) ([]load.Lease, error) {
+	leases := make([]load.Lease, n)
+	err := forEach(ctx, clients, n, func(ctx context.Context, client, i int) error {
 		life := ttl()
-		leases[i].due = time.Now().Add(life)
-		leases[i].id, err = r.grant(ctx, client, int64(life/time.Second))
+		sent := time.Now()
+		id, err := r.grant(ctx, client, int64(life/time.Second))
+		leases[i] = load.Lease{ID: id, Key: leasedKey(id), TTL: life}
+		e.Expect(leases[i].Key, sent.Add(life), time.Now().Add(life))
 		return err
 	})
+	if err != nil {
+		return nil, err
+	}
+	_, err = r.putAll(ctx, n, func(i int) *pb.PutRequest {
+		return &pb.PutRequest{Key: []byte(leases[i].Key), Lease: leases[i].ID}
+	})
+	return leases, err
 }
 
 // expireFew grants 5 s leases over about a second, and runs fault while they
 // wait to expire.
 func (r *run) expireFew(ctx context.Context, fault func(*expiry) error) ([]figure, error) {
-	leases, err := r.grantAll(ctx, 2, fewLeases, func() time.Duration {
+	e, err := watchExpiry(ctx, r.cluster.Endpoints())
+	if err != nil {
+		return nil, err
+	}
+	defer e.stop()
+	_, err = r.plant(ctx, e, 2, fewLeases, func() time.Duration {
 		time.Sleep(2 * time.Second / fewLeases)
 		return 5 * time.Second
 	})
 	if err != nil {
 		return nil, err
 	}
-	e, err := r.watchExpiry(ctx, leases, r.cluster.Endpoints())
-	if err != nil {
-		return nil, err
-	}
-	defer e.stop()
 	if err := fault(e); err != nil {
 		return nil, err
 	}
-	return e.lateness()
+	return e.figures(ctx)
 }
 
 func (r *run) expiryAtRest(ctx context.Context) ([]figure, error) {
@@ -129,71 +138,64 @@ func (r *run) expiryAtRest(ctx context.Context) ([]figure, error) {
 
 // expiryInBurst picks each TTL so that all fall due in the same second.
 func (r *run) expiryInBurst(ctx context.Context) ([]figure, error) {
+	e, err := watchExpiry(ctx, r.cluster.Endpoints())
+	if err != nil {
+		return nil, err
+	}
+	defer e.stop()
 	n := r.scaled(20_000)
 	burst := time.Now().Add(4*time.Second + time.Duration(n)*400*time.Microsecond)
-	leases, err := r.grantAll(ctx, 64, n, func() time.Duration {
+	var tooLate atomic.Bool
+	_, err = r.plant(ctx, e, 64, n, func() time.Duration {
+		if time.Until(burst) < 2*time.Second { // A shorter TTL is rounded up.
+			tooLate.Store(true)
+		}
 		return time.Duration(math.Ceil(time.Until(burst).Seconds())) * time.Second
 	})
-	if err != nil {
-		return nil, err
-	}
-	if time.Until(burst) < 2*time.Second { // A shorter TTL is rounded up.
+	if tooLate.Load() {
 		return nil, errors.New("the grants took too long for the leases to fall due together")
 	}
-	e, err := r.watchExpiry(ctx, leases, r.cluster.Endpoints())
 	if err != nil {
 		return nil, err
 	}
-	return e.lateness()
+	return e.figures(ctx)
 }
 
-// disturbLeader acts on the leader every two seconds, until the leases are gone
-// or the run's duration has passed.
-func (r *run) disturbLeader(ctx context.Context, act func(leader int) error) ([]figure, error) {
+// disturbLeader repeats a fault every two seconds, until the leases are gone or
+// the run's duration has passed.
+func (r *run) disturbLeader(ctx context.Context, fault func(context.Context) error) ([]figure, error) {
 	return r.expireFew(ctx, func(e *expiry) error {
-		tick := time.NewTicker(2 * time.Second)
-		defer tick.Stop()
-		for end := time.Now().Add(r.duration); time.Now().Before(end); {
-			leader, err := r.leader(ctx)
-			if err != nil {
+		pacer := load.NewPacer(0.5)
+		for end := time.Now().Add(r.duration); ; {
+			if _, err := pacer.Wait(ctx); err != nil {
 				return err
 			}
-			if err := act(leader); err != nil {
-				return err
-			}
-			select {
-			case <-e.over:
+			if _, remain := e.LastDue(); !remain || time.Now().After(end) {
 				return nil
-			case <-tick.C:
+			}
+			if err := fault(ctx); err != nil {
+				return err
 			}
 		}
-		return nil
 	})
 }
 
 func (r *run) expiryDuringMoves(ctx context.Context) ([]figure, error) {
-	return r.disturbLeader(ctx, func(leader int) error {
-		heir, err := r.status(ctx, r.next(leader))
-		if err == nil {
-			_, err = pb.NewMaintenanceClient(r.conns[leader]).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: heir.Header.GetMemberId()})
-		}
-		return err
-	})
+	return r.disturbLeader(ctx, r.cluster.MoveLeader)
 }
 
 func (r *run) expiryDuringKills(ctx context.Context) ([]figure, error) {
-	return r.disturbLeader(ctx, func(leader int) error {
-		r.cluster.Members[leader].Kill()
-		return r.cluster.Members[leader].Start()
-	})
+	return r.disturbLeader(ctx, func(ctx context.Context) error { return r.cluster.KillLeader(ctx, 0) })
 }
 
 func (r *run) expiryAcrossRestart(ctx context.Context) ([]figure, error) {
 	var outage time.Duration
-	figures, err := r.expireFew(ctx, func(*expiry) (err error) {
-		if err = sleep(ctx, 3*time.Second); err == nil {
-			outage, err = r.restart(ctx)
+	figures, err := r.expireFew(ctx, func(*expiry) error {
+		err := load.Sleep(ctx, 3*time.Second)
+		if err != nil {
+			return err
 		}
+		outage, err = r.restart(ctx, r.cluster.Members...)
 		return err
 	})
 	return append(figures, figure{"outage, ms", millis(outage)}), err
@@ -202,46 +204,34 @@ func (r *run) expiryAcrossRestart(ctx context.Context) ([]figure, error) {
 // expiryAcrossPause renews through a follower until two seconds after the
 // leader wakes, and then lets the leases go.
 func (r *run) expiryAcrossPause(ctx context.Context) ([]figure, error) {
-	const ttl = 4 * time.Second
-	leases, err := r.grantAll(ctx, 8, fewLeases, func() time.Duration { return ttl })
+	leader, err := r.cluster.Leader(ctx)
 	if err != nil {
 		return nil, err
 	}
-	leader, err := r.leader(ctx)
-	if err != nil {
-		return nil, err
-	}
-	follower := r.next(leader)
-	e, err := r.watchExpiry(ctx, leases, r.cluster.Endpoints()[follower:follower+1])
+	follower := r.cluster.Next(leader)
+	e, err := watchExpiry(ctx, []string{r.cluster.Members[follower].ClientURL})
 	if err != nil {
 		return nil, err
 	}
 	defer e.stop()
-
-	renewals := newLoad(ctx)
-	renewals.loop(len(leases), func(ctx context.Context, i int) error {
-		if sent := time.Now(); r.renewOnce(ctx, follower, leases[i].id) {
-			leases[i].due = sent.Add(ttl)
-		}
-		return sleep(ctx, 500*time.Millisecond)
-	})
-	paused := r.cluster.Members[leader]
-	err = errors.Join(sleep(ctx, time.Second), paused.Pause(), sleep(ctx, 5*time.Second), paused.Resume(), sleep(ctx, 2*time.Second))
-	if renewals.stop(); err != nil {
+	leases, err := r.plant(ctx, e, 8, fewLeases, func() time.Duration { return 4 * time.Second })
+	if err != nil {
 		return nil, err
 	}
-	return e.lateness()
-}
 
-// renewOnce reports whether a renewal was acknowledged within a second.
-func (r *run) renewOnce(ctx context.Context, member int, id int64) bool {
-	// Stopping must not abandon a renewal that the server will still apply.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-	defer cancel()
-	stream, err := pb.NewLeaseClient(r.conns[member]).LeaseKeepAlive(ctx)
+	renewals := newGenerator(ctx)
+	renewals.loop(len(leases), func(ctx context.Context, i int) error {
+		e.Renew(ctx, r.conn(follower), leases[i], time.Second)
+		return load.Sleep(ctx, 500*time.Millisecond)
+	})
+	err = errors.Join(
+		load.Sleep(ctx, time.Second),
+		r.cluster.PauseLeader(ctx, 5*time.Second),
+		load.Sleep(ctx, 2*time.Second),
+	)
+	renewals.stop()
 	if err != nil {
-		return false
+		return nil, err
 	}
-	h := holder{stream: stream, ids: []int64{id}}
-	return h.renew() == nil && h.lost == 0
+	return e.figures(ctx)
 }

@@ -5,29 +5,31 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/tenure-db/tenure/internal/tools/load"
 )
 
 // failover kills the leader under writes that go through a follower.
 func (r *run) failover(ctx context.Context) ([]figure, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	leader, err := r.leader(ctx)
+	leader, err := r.cluster.Leader(ctx)
 	if err != nil {
 		return nil, err
 	}
 	overwrite := r.overwrite(r.keyCount(), smallValue)
-	put := func(ctx context.Context) error { return overwrite(ctx, r.next(leader)) }
+	put := func(ctx context.Context) error { return overwrite(ctx, r.cluster.Next(leader)) }
 
 	// These writers are stopped at the kill, but their last calls are not cancelled.
 	var lastAnswers [8]time.Time
-	writers := newLoad(ctx)
+	writers := newGenerator(ctx)
 	defer writers.stop()
 	writers.loop(len(lastAnswers), func(_ context.Context, client int) error {
 		err := put(ctx)
 		lastAnswers[client] = time.Now()
 		return err
 	})
-	if err := sleep(ctx, time.Second); err != nil {
+	if err := load.Sleep(ctx, time.Second); err != nil {
 		return nil, err
 	}
 	killed := time.Now()
@@ -54,10 +56,13 @@ func firstSuccess(ctx context.Context, attempt func(context.Context) error) (tim
 	for ctx.Err() == nil {
 		attempts.Go(func() {
 			if attempt(ctx) == nil {
-				first.Do(func() { at = time.Now(); cancel() })
+				first.Do(func() {
+					at = time.Now()
+					cancel()
+				})
 			}
 		})
-		_ = sleep(ctx, 5*time.Millisecond)
+		_ = load.Sleep(ctx, 5*time.Millisecond)
 	}
 	cancel()
 	attempts.Wait()

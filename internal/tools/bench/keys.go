@@ -2,18 +2,22 @@ package bench
 
 import (
 	"context"
-	"encoding/binary"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/tenure-db/tenure/internal/tools/load"
 )
 
 const (
-	keyPrefix = "/bench/"
-	keysEnd   = "/bench0"
+	keyPrefix    = "/bench/"
+	keysEnd      = "/bench0"
+	leasedPrefix = "/leased/"
 	// txnPuts is etcd's default limit on the operations in a transaction.
 	txnPuts  = 128
 	pageKeys = 500
@@ -22,22 +26,11 @@ const (
 // key returns the name of the ith key. Names sort as their numbers do.
 func key(i int) []byte {
 	name := []byte(keyPrefix + "000000000")
-	for at := len(name) - 1; i > 0; at, i = at-1, i/10 {
+	for at := len(name) - 1; i > 0; at-- {
 		name[at] += byte(i % 10)
+		i /= 10
 	}
 	return name
-}
-
-// noise returns a value that does not compress, of a multiple of eight bytes.
-func noise(size int) []byte { return refill(make([]byte, size)) }
-
-func refill(value []byte) []byte {
-	var source rand.PCG
-	source.Seed(rand.Uint64(), 0)
-	for at := 0; at < len(value); at += 8 {
-		binary.LittleEndian.PutUint64(value[at:], source.Uint64())
-	}
-	return value
 }
 
 func putOp(put *pb.PutRequest) *pb.RequestOp {
@@ -47,11 +40,11 @@ func putOp(put *pb.PutRequest) *pb.RequestOp {
 // putAll makes n puts, many to a transaction, and returns the revision of each
 // transaction.
 func (r *run) putAll(ctx context.Context, n int, put func(i int) *pb.PutRequest) ([]int64, error) {
-	leader, err := r.leader(ctx)
+	leader, err := r.cluster.Leader(ctx)
 	if err != nil {
 		return nil, err
 	}
-	kv := pb.NewKVClient(r.conns[leader])
+	kv := pb.NewKVClient(r.conn(leader))
 	revisions := make([]int64, (n+txnPuts-1)/txnPuts)
 	return revisions, forEach(ctx, 8, len(revisions), func(ctx context.Context, _, batch int) error {
 		txn := &pb.TxnRequest{}
@@ -70,7 +63,7 @@ func (r *run) putAll(ctx context.Context, n int, put func(i int) *pb.PutRequest)
 // preload writes the keys 0 to n-1 and waits until every member has them. It
 // returns what putAll does.
 func (r *run) preload(ctx context.Context, n, valueBytes int) ([]int64, error) {
-	revisions, err := r.putAll(ctx, n, func(i int) *pb.PutRequest { return &pb.PutRequest{Key: key(i), Value: noise(valueBytes)} })
+	revisions, err := r.putAll(ctx, n, func(i int) *pb.PutRequest { return &pb.PutRequest{Key: key(i), Value: load.Noise(valueBytes)} })
 	if err != nil {
 		return nil, err
 	}
@@ -83,9 +76,21 @@ func (r *run) overwrite(n, valueBytes int) operation {
 	return func(ctx context.Context, client int) error {
 		put := requests.Get().(*pb.PutRequest)
 		defer requests.Put(put)
-		put.Key, put.Value = key(rand.IntN(n)), refill(put.Value)
-		return r.conn(client).Invoke(ctx, pb.KV_Put_FullMethodName, put, scanner(func([]byte) {}))
+		put.Key = key(rand.IntN(n))
+		load.Refill(put.Value)
+		return r.conn(client).Invoke(ctx, pb.KV_Put_FullMethodName, put, discard)
 	}
+}
+
+// getKey reads a key that was loaded, linearizably.
+func getKey(ctx context.Context, conn *grpc.ClientConn, i int) error {
+	var found bool
+	err := conn.Invoke(ctx, pb.KV_Range_FullMethodName, &pb.RangeRequest{Key: key(i)},
+		scanner(func(message []byte) { found = len(field(message, fieldKVs, fieldValue)) > 0 }))
+	if err == nil && !found {
+		return errors.New("a key that was loaded is missing")
+	}
+	return err
 }
 
 // page reads a page of the n keys, starting at the given one, and returns the

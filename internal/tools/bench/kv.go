@@ -7,6 +7,8 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/tenure-db/tenure/internal/tools/load"
 )
 
 const (
@@ -25,15 +27,15 @@ func (r *run) onKeys(ctx context.Context, clients int, op operation) ([]figure, 
 	if _, err := r.preload(ctx, r.keyCount(), smallValue); err != nil {
 		return nil, err
 	}
-	l := newLoad(ctx)
-	l.repeat(clients, op)
-	return r.throughput(ctx, l)
+	g := newGenerator(ctx)
+	g.repeat(clients, op)
+	return r.throughput(ctx, g)
 }
 
 // alone measures one client. It goes to the leader, or else the result would
 // depend on who won the election.
 func (r *run) alone(ctx context.Context, op operation) ([]figure, error) {
-	leader, err := r.leader(ctx)
+	leader, err := r.cluster.Leader(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -55,13 +57,7 @@ func (r *run) get(ctx context.Context) ([]figure, error) {
 func (r *run) getAlone(ctx context.Context) ([]figure, error) { return r.alone(ctx, r.getAny) }
 
 func (r *run) getAny(ctx context.Context, client int) error {
-	var found bool
-	err := r.conn(client).Invoke(ctx, pb.KV_Range_FullMethodName, &pb.RangeRequest{Key: key(rand.IntN(r.keyCount()))},
-		scanner(func(message []byte) { found = len(field(message, fieldKVs, fieldValue)) == smallValue }))
-	if err == nil && !found {
-		return errors.New("a key that was loaded is missing")
-	}
-	return err
+	return getKey(ctx, r.conn(client), rand.IntN(r.keyCount()))
 }
 
 // compareAndSwap updates keys as Kubernetes does. No two clients share a key,
@@ -79,8 +75,8 @@ func (r *run) compareAndSwap(ctx context.Context) ([]figure, error) {
 	for client := range swaps {
 		swaps[client] = newSwap()
 	}
-	l := newLoad(ctx)
-	l.repeat(manyClients, func(ctx context.Context, client int) error {
+	g := newGenerator(ctx)
+	g.repeat(manyClients, func(ctx context.Context, client int) error {
 		i := rand.IntN(len(modified)/manyClients)*manyClients + client
 		var revision uint64
 		err := r.conn(client).Invoke(ctx, pb.KV_Txn_FullMethodName, swaps[client](key(i), modified[i]), scanner(func(message []byte) {
@@ -97,20 +93,25 @@ func (r *run) compareAndSwap(ctx context.Context) ([]figure, error) {
 		modified[i] = int64(revision)
 		return nil
 	})
-	return r.throughput(ctx, l)
+	return r.throughput(ctx, g)
 }
 
 // newSwap returns a function that fills in one transaction anew at each call.
 func newSwap() func(name []byte, modified int64) *pb.TxnRequest {
-	expected, put, read := &pb.Compare_ModRevision{}, &pb.PutRequest{Value: make([]byte, 2048)}, &pb.RangeRequest{}
+	expected := &pb.Compare_ModRevision{}
+	put := &pb.PutRequest{Value: make([]byte, 2048)}
+	read := &pb.RangeRequest{}
 	txn := &pb.TxnRequest{
 		Compare: []*pb.Compare{{Target: pb.Compare_MOD, TargetUnion: expected}},
 		Success: []*pb.RequestOp{putOp(put)},
 		Failure: []*pb.RequestOp{{Request: &pb.RequestOp_RequestRange{RequestRange: read}}},
 	}
 	return func(name []byte, modified int64) *pb.TxnRequest {
-		txn.Compare[0].Key, put.Key, read.Key, expected.ModRevision = name, name, name, modified
-		refill(put.Value)
+		txn.Compare[0].Key = name
+		put.Key = name
+		read.Key = name
+		expected.ModRevision = modified
+		load.Refill(put.Value)
 		return txn
 	}
 }
@@ -132,8 +133,10 @@ func (r *run) listPage() operation {
 		if revision[client] == 0 {
 			revision[client] = current
 		}
-		if next[client] += pageKeys; next[client] >= n {
-			next[client], revision[client] = 0, 0
+		next[client] += pageKeys
+		if next[client] >= n {
+			next[client] = 0
+			revision[client] = 0
 		}
 		return nil
 	}
@@ -147,9 +150,10 @@ func (r *run) listDuringWrites(ctx context.Context) ([]figure, error) {
 	if _, err := r.preload(ctx, r.keyCount(), smallValue); err != nil {
 		return nil, err
 	}
-	writes, lists := newLoad(ctx), newLoad(ctx)
+	writes := newGenerator(ctx)
 	defer writes.stop()
 	writes.pace(pacedClients, writesPerSecond, r.overwrite(r.keyCount(), smallValue))
+	lists := newGenerator(ctx)
 	lists.repeat(listClients, r.listPage())
 	figures, err := r.throughput(ctx, lists)
 	return figures, errors.Join(err, writes.tally.Load().err())

@@ -10,6 +10,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/tenure-db/tenure/internal/api/lockpb"
+	"github.com/tenure-db/tenure/internal/tools/load"
 )
 
 // lastingTTL outlasts any run.
@@ -21,15 +22,15 @@ func (r *run) grant(ctx context.Context, client int, ttl int64) (int64, error) {
 }
 
 func (r *run) grantAndRevoke(ctx context.Context) ([]figure, error) {
-	l := newLoad(ctx)
-	l.repeat(manyClients, func(ctx context.Context, client int) error {
+	g := newGenerator(ctx)
+	g.repeat(manyClients, func(ctx context.Context, client int) error {
 		id, err := r.grant(ctx, client, lastingTTL)
 		if err == nil {
 			_, err = pb.NewLeaseClient(r.conn(client)).LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: id})
 		}
 		return err
 	})
-	return r.throughput(ctx, l)
+	return r.throughput(ctx, g)
 }
 
 // lock leaves each lease to expire, as the clients that it imitates do. It measures
@@ -37,8 +38,8 @@ func (r *run) grantAndRevoke(ctx context.Context) ([]figure, error) {
 func (r *run) lock(ctx context.Context) ([]figure, error) {
 	const ttl = 5
 	var names atomic.Int64
-	l := newLoad(ctx)
-	l.repeat(64, func(ctx context.Context, client int) error {
+	g := newGenerator(ctx)
+	g.repeat(64, func(ctx context.Context, client int) error {
 		id, err := r.grant(ctx, client, ttl)
 		if err != nil {
 			return err
@@ -50,8 +51,8 @@ func (r *run) lock(ctx context.Context) ([]figure, error) {
 		}
 		return err
 	})
-	_ = sleep(ctx, min(ttl*time.Second, r.duration)) // An interruption ends the next step too.
-	return r.throughput(ctx, l)
+	_ = load.Sleep(ctx, min(ttl*time.Second, r.duration)) // An interruption ends the next step too.
+	return r.throughput(ctx, g)
 }
 
 // A holder renews some leases over one stream.
@@ -65,10 +66,11 @@ type holder struct {
 func (r *run) newHolders(ctx context.Context, n int) ([]holder, error) {
 	holders := make([]holder, n)
 	for i := range holders {
-		var err error
-		if holders[i].stream, err = pb.NewLeaseClient(r.conn(i)).LeaseKeepAlive(ctx); err != nil {
+		stream, err := pb.NewLeaseClient(r.conn(i)).LeaseKeepAlive(ctx)
+		if err != nil {
 			return nil, err
 		}
+		holders[i].stream = stream
 	}
 	return holders, nil
 }
@@ -91,14 +93,15 @@ func (h *holder) renew() error {
 			alive = append(alive, resp.ID)
 		}
 	}
-	h.ids, h.lost = alive, h.lost+len(h.ids)-len(alive)
+	h.lost += len(h.ids) - len(alive)
+	h.ids = alive
 	return nil
 }
 
 func (r *run) keepAlive(ctx context.Context) ([]figure, error) {
-	l := newLoad(ctx)
-	defer l.stop()
-	holders, err := r.newHolders(l.ctx, manyClients)
+	g := newGenerator(ctx)
+	defer g.stop()
+	holders, err := r.newHolders(g.ctx, manyClients)
 	if err != nil {
 		return nil, err
 	}
@@ -110,39 +113,40 @@ func (r *run) keepAlive(ctx context.Context) ([]figure, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.repeat(manyClients, func(_ context.Context, client int) error {
+	g.repeat(manyClients, func(_ context.Context, client int) error {
 		if err := holders[client].renew(); err != nil || holders[client].lost == 0 {
 			return err
 		}
 		return errors.New("a lease that was being renewed is gone")
 	})
-	return r.throughput(ctx, l)
+	return r.throughput(ctx, g)
 }
 
 // holdLeases renews each lease three times in its TTL, as the Go client does.
 // Granting them all takes longer than that, so renewals go on meanwhile.
 func (r *run) holdLeases(ctx context.Context) ([]figure, error) {
-	const ttl, holderCount = 10, 200
+	const ttl = 10
+	const holderCount = 200
 	const interval = ttl * time.Second / 3
 	share := (r.scaled(100_000) + holderCount - 1) / holderCount
 	before, err := r.heaps(ctx)
 	if err != nil {
 		return nil, err
 	}
-	l := newLoad(ctx)
-	defer l.stop()
-	holders, err := r.newHolders(l.ctx, holderCount)
+	g := newGenerator(ctx)
+	defer g.stop()
+	holders, err := r.newHolders(g.ctx, holderCount)
 	if err != nil {
 		return nil, err
 	}
 	var granted atomic.Int64
-	l.loop(holderCount, func(ctx context.Context, client int) error {
+	g.loop(holderCount, func(ctx context.Context, client int) error {
 		h := &holders[client]
 		if time.Since(h.renewed) >= interval {
 			return h.renew()
 		}
 		if len(h.ids)+h.lost == share {
-			return sleep(ctx, time.Until(h.renewed.Add(interval)))
+			return load.Sleep(ctx, time.Until(h.renewed.Add(interval)))
 		}
 		id, err := r.grant(ctx, client, ttl)
 		if err == nil {
@@ -152,8 +156,8 @@ func (r *run) holdLeases(ctx context.Context) ([]figure, error) {
 		return err
 	})
 	for began := time.Now(); granted.Load() < int64(share*holderCount); {
-		if err := sleep(ctx, 50*time.Millisecond); err != nil || time.Since(began) > patience {
-			return nil, errors.Join(fmt.Errorf("only %d leases were granted", granted.Load()), err, l.tally.Load().err())
+		if err := load.Sleep(ctx, 50*time.Millisecond); err != nil || time.Since(began) > patience {
+			return nil, errors.Join(fmt.Errorf("only %d leases were granted", granted.Load()), err, g.tally.Load().err())
 		}
 	}
 	cpuShare, err := r.cpuShare(ctx)
@@ -166,14 +170,14 @@ func (r *run) holdLeases(ctx context.Context) ([]figure, error) {
 	}
 	// Listing is the proof: it also sees leases lost since their last renewal.
 	listed, err := pb.NewLeaseClient(r.conn(0)).LeaseLeases(ctx, &pb.LeaseLeasesRequest{})
-	var growth int64
+	var growth float64
 	for i := range after {
 		growth = max(growth, after[i]-before[i])
 	}
 	return []figure{
 		{"leases", float64(granted.Load())},
 		{"leases lost", float64(granted.Load() - int64(len(listed.GetLeases())))},
-		{"heap growth per lease, B", float64(growth) / float64(granted.Load())},
+		{"heap growth per lease, B", growth / float64(granted.Load())},
 		cpuShare,
 	}, err
 }

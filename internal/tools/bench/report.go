@@ -27,6 +27,12 @@ const (
 	figureFailures = "failed operations"
 )
 
+// These figures should be zero, and the report has a note for each that is not.
+const (
+	figureEarly     = "leases that went EARLY"
+	figureRemaining = "leases that were still there when the wait ended, so that the lateness is understated"
+)
+
 func millis(d time.Duration) float64          { return d.Seconds() * 1000 }
 func mebibytes[T int64 | uint64](n T) float64 { return float64(n) / (1 << 20) }
 
@@ -70,6 +76,9 @@ func (r *row) record(server, round int, figures []figure) {
 		if !slices.Contains(r.names, f.name) {
 			r.names = append(r.names, f.name)
 		}
+		if math.IsNaN(f.value) { // It could not be measured in this round.
+			continue
+		}
 		s := series{f.name, server}
 		if r.values[s] == nil {
 			r.values[s] = map[int]float64{}
@@ -80,6 +89,14 @@ func (r *row) record(server, round int, figures []figure) {
 
 func (r *row) rounds(name string, server int) []float64 {
 	return slices.Collect(maps.Values(r.values[series{name, server}]))
+}
+
+// total adds up the rounds, because a median could hide a bad one.
+func (r *row) total(name string, server int) (sum float64) {
+	for _, n := range r.rounds(name, server) {
+		sum += n
+	}
+	return sum
 }
 
 // ratio is the median over rounds of the first server's figure over the
@@ -121,14 +138,14 @@ func times(ratio float64) string {
 	return fmt.Sprintf("%.2fx", ratio)
 }
 
-// Markdown returns a table of the workloads and a table of the other
+// Markdown returns a table each of the workloads, the conditions and the other
 // scenarios. Each number is the median of its rounds.
 func (r *Report) Markdown() string {
 	var names []string
 	for _, s := range r.servers {
 		names = append(names, s.Name)
 	}
-	var workloads, others [][]string
+	var workloads, conditions, others [][]string
 	var notes string
 	for _, row := range r.rows {
 		head := []string{row.scenario.Name, strconv.Itoa(row.members)}
@@ -140,6 +157,15 @@ func (r *Report) Markdown() string {
 			notes += r.failedOperations(row)
 			continue
 		}
+		if row.scenario.Group == Conditions {
+			cells := head
+			for _, name := range conditionFigures {
+				cells = append(cells, r.joined(row, name))
+			}
+			conditions = append(conditions, cells)
+			notes += r.leaseNotes(row)
+			continue
+		}
 		for _, name := range row.names {
 			others = append(others, slices.Concat(head, []string{name}, r.medians(row, name), []string{times(row.ratio(name))}))
 		}
@@ -149,6 +175,7 @@ func (r *Report) Markdown() string {
 	}
 	rate := figureRate + ", " + strings.Join(names, " / ")
 	return table([]string{"Workload", "Members", rate, "Ratio", figureP50, figureP99, figureCPU, "CPU ratio"}, workloads) +
+		table(slices.Concat([]string{"Condition, " + strings.Join(names, " / "), "Members"}, conditionFigures), conditions) +
 		table(slices.Concat([]string{"Scenario", "Members", "Figure"}, names, []string{"Ratio"}), others) + notes
 }
 
@@ -164,15 +191,21 @@ func (r *Report) joined(row *row, name string) string {
 	return strings.Join(r.medians(row, name), " / ")
 }
 
-// failedOperations adds up the rounds, because a median could hide a bad one.
 func (r *Report) failedOperations(row *row) (notes string) {
 	for i, server := range r.servers {
-		var total float64
-		for _, n := range row.rounds(figureFailures, i) {
-			total += n
-		}
-		if total > 0 {
+		if total := row.total(figureFailures, i); total > 0 {
 			notes += fmt.Sprintf("- %s failed %s operations of %s on %d members.\n", server.Name, format(total), row.scenario.Name, row.members)
+		}
+	}
+	return notes
+}
+
+func (r *Report) leaseNotes(row *row) (notes string) {
+	for i, server := range r.servers {
+		for _, name := range []string{figureEarly, figureRemaining} {
+			if total := row.total(name, i); total > 0 {
+				notes += fmt.Sprintf("- In %s, %s had %s %s.\n", row.scenario.Name, server.Name, format(total), name)
+			}
 		}
 	}
 	return notes

@@ -10,24 +10,24 @@ import (
 	"slices"
 	"time"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 
+	"github.com/tenure-db/tenure/internal/tools/load"
 	"github.com/tenure-db/tenure/internal/tools/localcluster"
 )
 
 const (
-	connections = 6
-	pprofFlag   = "--enable-pprof"
+	connections    = 6
+	pprofFlag      = "--enable-pprof"
+	largeQuotaFlag = "--quota-backend-bytes=68719476736"
 	// patience bounds each wait for a server that should be about to answer.
 	patience = 2 * time.Minute
 )
 
 // A run is one scenario on one new cluster.
 type run struct {
-	cluster *localcluster.Cluster
-	// conns[i] leads to member i modulo the size of the cluster.
-	conns      []*grpc.ClientConn
+	// cluster.Conns goes on past the members: i leads to member i modulo their number.
+	cluster    load.Cluster
 	tls        *tls.Config
 	duration   time.Duration
 	scale      float64
@@ -49,12 +49,15 @@ func runOnce(ctx context.Context, s Scenario, o Options, server Server, members 
 	}
 	if s.tls {
 		var tlsFlags []string
-		if r.tls, tlsFlags, err = mutualTLS(dir); err != nil {
+		r.tls, tlsFlags, err = mutualTLS(dir)
+		if err != nil {
 			return nil, err
 		}
 		flags = append(flags, tlsFlags...)
 	}
-	r.cluster, err = localcluster.Start(ctx, localcluster.Options{Binary: server.Binary, Members: members, Dir: dir, Flags: flags, ClientTLS: r.tls})
+	r.cluster.Cluster, err = localcluster.Start(ctx, localcluster.Options{
+		Binary: server.Binary, Members: members, Dir: dir, Flags: flags, ClientTLS: r.tls, Proxy: s.proxy,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -66,63 +69,28 @@ func runOnce(ctx context.Context, s Scenario, o Options, server Server, members 
 			return nil, err
 		}
 		defer conn.Close()
-		r.conns = append(r.conns, conn)
+		r.cluster.Conns = append(r.cluster.Conns, conn)
 	}
 	return s.measure(r, ctx)
 }
 
 // conn spreads clients over the connections.
-func (r *run) conn(client int) *grpc.ClientConn { return r.conns[client%len(r.conns)] }
+func (r *run) conn(client int) *grpc.ClientConn { return r.cluster.Conns[client%len(r.cluster.Conns)] }
 
 // scaled applies Options.Scale to a count.
 func (r *run) scaled(n int) int { return int(math.Ceil(float64(n) * r.scale)) }
 
-// leader waits for a member to say that it leads, and returns its index, which
-// is also that of a connection to it.
-func (r *run) leader(ctx context.Context) (int, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	for {
-		for i := range r.cluster.Members {
-			if s, err := r.status(ctx, i); err == nil && s.Leader == s.Header.GetMemberId() {
-				return i, nil
-			}
-		}
-		if err := sleep(ctx, 10*time.Millisecond); err != nil {
-			return 0, errors.Join(errors.New("no member leads"), err)
-		}
-	}
-}
-
-func (r *run) status(ctx context.Context, member int) (*pb.StatusResponse, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	return pb.NewMaintenanceClient(r.conns[member]).Status(ctx, &pb.StatusRequest{})
-}
-
-// next returns the member after the given one.
-func (r *run) next(member int) int { return (member + 1) % len(r.cluster.Members) }
-
-// restart kills every member, and returns the time until all serve again.
-func (r *run) restart(ctx context.Context) (time.Duration, error) {
+// restart kills the given members, and returns the time until all serve again.
+func (r *run) restart(ctx context.Context, members ...*localcluster.Member) (time.Duration, error) {
 	began := time.Now()
-	for _, m := range r.cluster.Members {
+	for _, m := range members {
 		m.Kill()
 	}
-	for _, m := range r.cluster.Members {
+	for _, m := range members {
 		if err := m.Start(); err != nil {
 			return 0, err
 		}
 	}
 	err := r.cluster.WaitHealthy(ctx)
 	return time.Since(began), err
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/tenure-db/tenure/internal/tools/load"
 )
 
 // largeStore loads n keys, and measures the store before and after a crash.
 func largeStore(n, valueBytes int) func(*run, context.Context) ([]figure, error) {
 	return func(r *run, ctx context.Context) ([]figure, error) {
-		n, began := r.scaled(n), time.Now()
+		n := r.scaled(n)
+		began := time.Now()
 		if _, err := r.preload(ctx, n, valueBytes); err != nil {
 			return nil, err
 		}
@@ -19,7 +22,7 @@ func largeStore(n, valueBytes int) func(*run, context.Context) ([]figure, error)
 			return nil, err
 		}
 		disk := r.cluster.Members[0].DiskBytes()
-		restart, err := r.restart(ctx)
+		restart, err := r.restart(ctx, r.cluster.Members...)
 		if err != nil {
 			return nil, err
 		}
@@ -47,7 +50,7 @@ const timedPages = 200
 // at the end of n keys. The three take turns, because a member that has just
 // restarted is still filling its cache, and would slow whichever went first.
 func (r *run) pageTimes(ctx context.Context, n int) (medians [3]time.Duration, err error) {
-	leader, err := r.leader(ctx) // Also waits for the connection to come back.
+	leader, err := r.cluster.Leader(ctx) // Also waits for the connection to come back.
 	if err != nil {
 		return medians, err
 	}
@@ -70,7 +73,7 @@ func (r *run) pageTimes(ctx context.Context, n int) (medians [3]time.Duration, e
 
 func (r *run) idle(ctx context.Context) ([]figure, error) {
 	// Starting up leaves a few writes to be flushed.
-	if err := sleep(ctx, r.duration/2); err != nil {
+	if err := load.Sleep(ctx, r.duration/2); err != nil {
 		return nil, err
 	}
 	before, errBefore := r.written()
@@ -84,7 +87,7 @@ func (r *run) idle(ctx context.Context) ([]figure, error) {
 // cpuShare waits for the run's duration, and reports the members' CPU over it.
 func (r *run) cpuShare(ctx context.Context) (figure, error) {
 	before, errBefore := r.cpu()
-	err := sleep(ctx, r.duration)
+	err := load.Sleep(ctx, r.duration)
 	after, errAfter := r.cpu()
 	return figure{"CPU, % of a core", 100 * (after - before).Seconds() / r.duration.Seconds()}, errors.Join(errBefore, err, errAfter)
 }

@@ -19,7 +19,9 @@ type Scenario struct {
 	// faults means that the scenario needs a quorum without the leader.
 	faults bool
 	tls    bool
-	flags  []string
+	// proxy means that it shapes the links between members.
+	proxy bool
+	flags []string
 }
 
 // Workloads is the group of scenarios that report a rate, latencies and CPU.
@@ -33,8 +35,9 @@ func workload(name, about string, measure func(*run, context.Context) ([]figure,
 func Scenarios() []Scenario {
 	putTLS := workload("put-tls", "The same as put, with mutual TLS between clients and members", (*run).put)
 	putTLS.tls = true
-	one, three := []int{1}, []int{3}
-	return []Scenario{
+	one := []int{1}
+	three := []int{3}
+	listed := []Scenario{
 		workload("put", "Overwrite 100,000 keys with 256 B; 256 clients", (*run).put),
 		putTLS,
 		workload("put-ttl", "The same as put, each with a TTL of 300 ms; on etcd, a grant of 2 s and a put", (*run).putWithTTL),
@@ -52,7 +55,7 @@ func Scenarios() []Scenario {
 		{Name: "million", Group: "scale", About: "1,000,000 keys of 256 B: memory, restart after SIGKILL, cost of a page",
 			measure: largeStore(1e6, 256), members: one, rounds: 1},
 		{Name: "ten-million", Group: "scale", About: "The same for 10,000,000 keys of 1 KiB; needs 30 GB of disk",
-			measure: largeStore(1e7, 1024), members: one, rounds: 1, flags: []string{"--quota-backend-bytes=68719476736"}},
+			measure: largeStore(1e7, 1024), members: one, rounds: 1, flags: []string{largeQuotaFlag}},
 		{Name: "leases", Group: "scale", About: "Keep 100,000 leases of 10 s alive for five minutes",
 			measure: (*run).holdLeases, members: three, rounds: 1, duration: 5 * time.Minute, flags: []string{pprofFlag}},
 		{Name: "idle", Group: "scale", About: "CPU and disk writes with no clients and no leases",
@@ -75,7 +78,11 @@ func Scenarios() []Scenario {
 			measure: (*run).snapshots, members: one, rounds: 1, duration: 15 * time.Second},
 		{Name: "failover", Group: "operations", About: "Time from killing the leader until writes succeed, and until those in flight are answered",
 			measure: (*run).failover, members: three, rounds: 3, faults: true},
+
+		{Name: "overload", Group: "overload", About: "Writes of 256 KiB at five times what syncs of 300 ms allow, for five minutes; needs strace",
+			measure: (*run).overload, members: one, rounds: 1, duration: 5 * time.Minute, flags: overloadFlags},
 	}
+	return slices.Concat(listed, conditionScenarios(), neighbourScenarios())
 }
 
 // Select finds scenarios by name or by group. "all" stands for every one.

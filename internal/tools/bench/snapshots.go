@@ -2,37 +2,36 @@ package bench
 
 import (
 	"context"
-	"errors"
-	"io"
 	"time"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"github.com/tenure-db/tenure/internal/tools/load"
 )
 
 // snapshots compares a steady load before, during and after many backups of
 // the first member. Each steady phase follows a time to settle.
 func (r *run) snapshots(ctx context.Context) ([]figure, error) {
 	const valueBytes = 1024
-	n, count := r.scaled(50_000), r.scaled(200)
+	n := r.scaled(50_000)
+	count := r.scaled(200)
 	if _, err := r.preload(ctx, n, valueBytes); err != nil {
 		return nil, err
 	}
-	l := newLoad(ctx)
-	defer l.stop()
-	l.pace(pacedClients, writesPerSecond, r.overwrite(n, valueBytes))
-	l.loop(1, r.compactEachSecond())
+	g := newGenerator(ctx)
+	defer g.stop()
+	g.pace(pacedClients, writesPerSecond, r.overwrite(n, valueBytes))
+	g.loop(1, r.compactEachSecond())
 
-	before, diskBefore, err := r.settled(ctx, l)
+	before, diskBefore, err := r.settled(ctx, g)
 	if err != nil {
 		return nil, err
 	}
-	during, err := r.window(l, func() error {
-		return forEach(ctx, 1, count, func(ctx context.Context, _, _ int) error { return r.download(ctx) })
+	during, err := r.window(g, func() error {
+		return forEach(ctx, 1, count, func(ctx context.Context, _, _ int) error { return load.DownloadSnapshot(ctx, r.conn(0)) })
 	})
 	if err != nil {
 		return nil, err
 	}
-	after, diskAfter, err := r.settled(ctx, l)
+	after, diskAfter, err := r.settled(ctx, g)
 	if err != nil {
 		return nil, err
 	}
@@ -43,8 +42,8 @@ func (r *run) snapshots(ctx context.Context) ([]figure, error) {
 		{"CPU per write after, µs", after.cpuMicrosPerOperation()},
 		{"disk before, MiB", diskBefore},
 		{"disk after, MiB", diskAfter},
-		{"write p99 before, ms", millis(before.latency.quantile(0.99))},
-		{"write p99 during, ms", millis(during.latency.quantile(0.99))},
+		{"write p99 before, ms", before.p99()},
+		{"write p99 during, ms", during.p99()},
 		{"CPU per snapshot, ms", (millis(during.serverCPU) - writesCPUMillis) / float64(count)},
 		{"time per snapshot, ms", millis(during.elapsed) / float64(count)},
 		{figureFailures, float64(before.failures.Load() + during.failures.Load() + after.failures.Load())},
@@ -53,16 +52,16 @@ func (r *run) snapshots(ctx context.Context) ([]figure, error) {
 
 // settled waits, then measures the load and the median size on disk in MiB,
 // since files come and go.
-func (r *run) settled(ctx context.Context, l *load) (*tally, float64, error) {
-	if err := sleep(ctx, r.duration); err != nil {
+func (r *run) settled(ctx context.Context, g *generator) (*tally, float64, error) {
+	if err := load.Sleep(ctx, r.duration); err != nil {
 		return nil, 0, err
 	}
 	const samples = 15
 	var sizes []float64
-	t, err := r.window(l, func() error {
+	t, err := r.window(g, func() error {
 		for range samples {
 			sizes = append(sizes, mebibytes(r.cluster.Members[0].DiskBytes()))
-			if err := sleep(ctx, r.duration/samples); err != nil {
+			if err := load.Sleep(ctx, r.duration/samples); err != nil {
 				return err
 			}
 		}
@@ -72,29 +71,11 @@ func (r *run) settled(ctx context.Context, l *load) (*tally, float64, error) {
 }
 
 func (r *run) compactEachSecond() operation {
-	kv := pb.NewKVClient(r.conn(0))
-	var compacted int64
+	var compactor load.Compactor
 	return func(ctx context.Context, _ int) error {
-		if err := sleep(ctx, time.Second); err != nil {
+		if err := load.Sleep(ctx, time.Second); err != nil {
 			return err
 		}
-		now, err := kv.Range(ctx, &pb.RangeRequest{Key: key(0)})
-		if err != nil || now.Header.GetRevision() == compacted {
-			return err
-		}
-		compacted = now.Header.GetRevision()
-		_, err = kv.Compact(ctx, &pb.CompactionRequest{Revision: compacted})
-		return err
+		return compactor.Step(ctx, r.conn(0))
 	}
-}
-
-func (r *run) download(ctx context.Context) error {
-	stream, err := pb.NewMaintenanceClient(r.conn(0)).Snapshot(ctx, &pb.SnapshotRequest{})
-	for err == nil {
-		err = stream.RecvMsg(scanner(func([]byte) {}))
-	}
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-	return err
 }

@@ -4,16 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"math"
-	"net/http"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/prometheus/procfs"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sys/unix"
+
+	"github.com/tenure-db/tenure/internal/tools/probe"
 )
 
 // cpu returns the processor time that all members have used.
@@ -48,7 +47,8 @@ func (r *run) memory() (now, peak uint64, err error) {
 		if err != nil {
 			return 0, 0, err
 		}
-		now, peak = max(now, status.VmRSS), max(peak, status.VmHWM)
+		now = max(now, status.VmRSS)
+		peak = max(peak, status.VmHWM)
 	}
 	return now, peak, nil
 }
@@ -69,31 +69,45 @@ func (r *run) written() (total uint64, err error) {
 	return total, nil
 }
 
+// observe connects to a member, to read its profiles.
+func (r *run) observe(ctx context.Context, member int) (*probe.Member, error) {
+	access := probe.Access{Client: clientv3.Config{TLS: r.tls}, Timeout: r.duration + patience}
+	m, _, err := probe.Dial(ctx, probe.Target{Endpoint: r.cluster.Members[member].ClientURL}, access)
+	return m, err
+}
+
 // heaps returns each member's live heap after a collection.
-func (r *run) heaps(ctx context.Context) ([]int64, error) {
-	sizes := make([]int64, len(r.cluster.Members))
+func (r *run) heaps(ctx context.Context) ([]float64, error) {
+	sizes := make([]float64, len(r.cluster.Members))
 	for i := range sizes {
-		profile, err := r.pprof(ctx, i, "heap?gc=1&debug=1")
+		m, err := r.observe(ctx, i)
 		if err != nil {
 			return nil, err
 		}
-		_, rest, _ := strings.Cut(string(profile), "# HeapAlloc = ")
-		if _, err := fmt.Sscan(rest, &sizes[i]); err != nil {
-			return nil, fmt.Errorf("finding HeapAlloc in a heap profile: %w", err)
+		heap, err := m.Heap(ctx, func() {})
+		m.Close()
+		if err != nil {
+			return nil, err
 		}
+		sizes[i] = heap.LiveBytes
 	}
 	return sizes, nil
 }
 
 // saveProfiles profiles every member's CPU for the run's duration.
 func (r *run) saveProfiles(ctx context.Context) error {
-	leader, err := r.leader(ctx)
-	if err = errors.Join(err, os.MkdirAll(r.profileDir, 0o755)); err != nil {
+	leader, err := r.cluster.Leader(ctx)
+	if err := errors.Join(err, os.MkdirAll(r.profileDir, 0o755)); err != nil {
 		return err
 	}
 	members := len(r.cluster.Members)
 	return forEach(ctx, members, members, func(ctx context.Context, _, i int) error {
-		profile, err := r.pprof(ctx, (leader+i)%members, fmt.Sprintf("profile?seconds=%.0f", math.Ceil(r.duration.Seconds())))
+		m, err := r.observe(ctx, (leader+i)%members)
+		if err != nil {
+			return err
+		}
+		defer m.Close()
+		profile, err := m.CPUProfile(ctx, r.duration)
 		if err != nil {
 			return err
 		}
@@ -103,23 +117,4 @@ func (r *run) saveProfiles(ctx context.Context) error {
 		}
 		return os.WriteFile(filepath.Join(r.profileDir, r.label+"-"+role+".prof"), profile, 0o644)
 	})
-}
-
-func (r *run) pprof(ctx context.Context, member int, query string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, r.duration+patience)
-	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, r.cluster.Members[member].ClientURL+"/debug/pprof/"+query, nil)
-	if err != nil {
-		return nil, err
-	}
-	transport := &http.Transport{TLSClientConfig: r.tls.Clone(), DisableKeepAlives: true}
-	resp, err := transport.RoundTrip(req)
-	if err != nil {
-		return nil, err
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%s: %s", req.URL, resp.Status)
-	}
-	return io.ReadAll(resp.Body)
 }

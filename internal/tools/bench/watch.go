@@ -9,6 +9,8 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/tenure-db/tenure/internal/tools/load"
 )
 
 const (
@@ -23,21 +25,23 @@ const (
 
 // watch counts deliveries, each timed from when its put was sent.
 func (r *run) watch(ctx context.Context) ([]figure, error) {
-	l := newLoad(ctx)
-	defer l.stop()
+	g := newGenerator(ctx)
+	defer g.stop()
 	streams := make([]pb.Watch_WatchClient, watchStreams)
 	for i := range streams {
-		var err error
-		if streams[i], err = r.openWatchers(l.ctx, i); err != nil {
+		stream, err := r.openWatchers(g.ctx, i)
+		if err != nil {
 			return nil, err
 		}
+		streams[i] = stream
 	}
 
 	began := time.Now()
 	undelivered := make(chan struct{}, putsAhead)
 	var deliveries atomic.Int64
 	receive := scanner(func(message []byte) {
-		now, latency := time.Since(began), &l.tally.Load().latency
+		now := time.Since(began)
+		latency := &g.tally.Load().latency
 		eachField(message, fieldEvents, func(event []byte) {
 			if value := field(event, fieldKV, fieldValue); len(value) == smallValue {
 				latency.add(now - time.Duration(binary.LittleEndian.Uint64(value)))
@@ -47,14 +51,14 @@ func (r *run) watch(ctx context.Context) ([]figure, error) {
 			}
 		})
 	})
-	l.loop(watchStreams, func(_ context.Context, client int) error { return streams[client].RecvMsg(receive) })
-	l.loop(watchWriters, func(ctx context.Context, client int) error {
+	g.loop(watchStreams, func(_ context.Context, client int) error { return streams[client].RecvMsg(receive) })
+	g.loop(watchWriters, func(ctx context.Context, client int) error {
 		select {
 		case undelivered <- struct{}{}:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		value := noise(smallValue)
+		value := load.Noise(smallValue)
 		binary.LittleEndian.PutUint64(value, uint64(time.Since(began)))
 		_, err := pb.NewKVClient(r.conn(client)).Put(ctx, &pb.PutRequest{Key: key(rand.IntN(r.keyCount())), Value: value})
 		if err != nil {
@@ -62,7 +66,7 @@ func (r *run) watch(ctx context.Context) ([]figure, error) {
 		}
 		return err
 	})
-	return r.throughput(ctx, l)
+	return r.throughput(ctx, g)
 }
 
 // release never blocks, because a put that failed may still be delivered.
