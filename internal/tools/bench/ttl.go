@@ -8,6 +8,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+
+	"github.com/tenure-db/tenure/internal/tools/load"
 )
 
 // putWithTTL is put with a TTL so short that most keys expire before they are
@@ -34,18 +36,18 @@ func (r *run) grantAndPut(ctx context.Context) ([]figure, error) {
 	if _, err := r.preload(ctx, r.keyCount(), smallValue); err != nil {
 		return nil, err
 	}
-	l := newLoad(ctx)
-	defer l.stop()
-	l.repeat(manyClients, func(ctx context.Context, client int) error {
+	g := newGenerator(ctx)
+	defer g.stop()
+	g.repeat(manyClients, func(ctx context.Context, client int) error {
 		id, err := r.grant(ctx, client, shortestTTL)
 		if err != nil {
 			return err
 		}
-		put := &pb.PutRequest{Key: key(rand.IntN(r.keyCount())), Value: noise(smallValue), Lease: id}
-		return r.conn(client).Invoke(ctx, pb.KV_Put_FullMethodName, put, scanner(func([]byte) {}))
+		put := &pb.PutRequest{Key: key(rand.IntN(r.keyCount())), Value: load.Noise(smallValue), Lease: id}
+		return r.conn(client).Invoke(ctx, pb.KV_Put_FullMethodName, put, discard)
 	})
-	if err := sleep(ctx, shortestTTL*time.Second); err != nil {
+	if err := load.Sleep(ctx, shortestTTL*time.Second); err != nil {
 		return nil, err
 	}
-	return r.throughput(ctx, l)
+	return r.throughput(ctx, g)
 }
