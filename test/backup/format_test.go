@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/tenure-db/tenure/internal/testing/testbed"
 	"github.com/tenure-db/tenure/internal/wire"
@@ -25,7 +26,7 @@ var writeFixture = flag.Bool("write-fixture", false, "add a data directory of th
 //	go test ./test/backup -run EveryFormat -write-fixture
 func TestADataDirectoryOfEveryFormatOpensWhole(t *testing.T) {
 	t.Parallel()
-	for format := wire.Format1; format <= wire.Format1; format++ {
+	for format := wire.Format1; format <= wire.NewestFormat; format++ {
 		stem := fmt.Sprint("testdata/format", format)
 		if _, err := os.Stat(stem + ".zip"); err != nil && *writeFixture && format == wire.NewestFormat {
 			makeFixture(t, stem)
@@ -50,13 +51,16 @@ func makeFixture(t *testing.T, stem string) {
 	c := start(t, testbed.Tenure(t), 1)
 	m := c.Members[0]
 	populate(t, c)
+	ctx, client := testbed.Context(t), c.Client()
+	timed := metadata.AppendToOutgoingContext(ctx, "tenure-ttl", "9000.5")
+	check(t, done(client.Put(timed, "/timed/stored", "v")))
 	m.Stop()
 	m.Start()
-	ctx, client := testbed.Context(t), c.Client()
 	lease, err := client.Grant(ctx, 9000)
 	check(t, err)
 	put(t, client, "/logged", "v", clientv3.WithLease(lease.ID))
 	check(t, errors.Join(
+		done(client.Put(timed, "/timed/logged", "v")),
 		done(client.Delete(ctx, "/app/4")),
 		done(client.Txn(ctx).Then(clientv3.OpPut("/a", "logged")).Commit()),
 		done(client.RoleAdd(ctx, "logged")),
