@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"testing"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -62,6 +63,26 @@ func benchApply(b *testing.B, command func(i int) wire.Command) {
 
 func BenchmarkApplyPut(b *testing.B) {
 	benchApply(b, func(i int) wire.Command { return encode(wire.Put, benchPut(i, benchKeys, 256)) })
+}
+
+// BenchmarkApplyPutWithTTL includes the expiry of each put, a hundred batches later.
+func BenchmarkApplyPutWithTTL(b *testing.B) {
+	r := loaded(b, benchKeys, benchCacheBytes)
+	r.after(0, wire.Raise(wire.Format2))
+	puts := make([]wire.Command, 256*benchBatch)
+	for i := range puts {
+		puts[i] = encode(wire.Put, benchPut(i, benchKeys, 256))
+	}
+	entry := wire.Entry{ElapsedMicros: 3000, ExpiryBudget: benchBatch}
+	b.ReportAllocs()
+	for i := 0; b.Loop(); i++ {
+		entry.Commands = append(entry.Commands, lasting(300*time.Millisecond, int64(i+1), puts[i%len(puts)]))
+		if len(entry.Commands) == benchBatch {
+			must(b, r.Apply(r.View().Index+1, 1, &entry, 0))
+			r.commit()
+			entry.Commands = entry.Commands[:0]
+		}
+	}
 }
 
 func BenchmarkApplyCompareAndSwap(b *testing.B) {
