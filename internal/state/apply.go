@@ -112,7 +112,7 @@ func (m *Machine) renew(c *wire.Command, answer bool) {
 		result.TTLs = make([]int64, 0, len(ids)/8)
 	}
 	for ; len(ids) > 0; ids = ids[8:] {
-		ttl := m.leases.Renew(m.batch, int64(binary.BigEndian.Uint64(ids)), m.progress.clockMicros)
+		ttl := m.leases.Renew(int64(binary.BigEndian.Uint64(ids)), m.progress.clockMicros)
 		if answer {
 			result.TTLs = append(result.TTLs, ttl)
 		}
@@ -138,7 +138,7 @@ func (m *Machine) expire(budget int) {
 func (m *Machine) endLease(id int64) {
 	m.keys.DeleteKeys(m.batch, m.leases.Keys(id))
 	// Removing the lease detaches all those keys at once.
-	m.leases.Remove(m.batch, id)
+	m.leases.Remove(id)
 	m.followed = len(m.keys.Pending())
 }
 

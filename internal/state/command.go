@@ -112,7 +112,7 @@ func (m *Machine) grant(c call, r *pb.LeaseGrantRequest) (proto.Message, error) 
 		return nil, err
 	}
 	ttlMicros := cmp.Or(c.TTL.Micros, lease.Micros(r.TTL))
-	l, err := m.leases.Grant(m.batch, r.ID, ttlMicros, m.progress.clockMicros)
+	l, err := m.leases.Grant(r.ID, ttlMicros, m.progress.clockMicros)
 	if c.TTL.Micros != 0 {
 		m.granted = l.ID
 	}

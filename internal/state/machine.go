@@ -102,6 +102,7 @@ func (m *Machine) storeBatch() error {
 		return err
 	}
 	m.keys.Save(m.batch)
+	m.leases.Save(m.batch)
 	m.progress.save(m.batch)
 	if err := m.batch.Commit(); err != nil {
 		return fmt.Errorf("storing entry %d: %w", m.progress.index, err)

@@ -40,7 +40,7 @@ func (im *Importer) Row(row mvcc.Row) error {
 
 // Lease adds a lease, which starts with the whole of its TTL.
 func (im *Importer) Lease(id, ttl int64) error {
-	if _, err := im.leases.Grant(im.batch, id, lease.Micros(ttl), 0); err != nil {
+	if _, err := im.leases.Grant(id, lease.Micros(ttl), 0); err != nil {
 		return fmt.Errorf("lease %016x with a TTL of %d s: %w", uint64(id), ttl, err)
 	}
 	return im.grow(leaseCostBytes)
@@ -49,6 +49,7 @@ func (im *Importer) Lease(id, ttl int64) error {
 // Finish sets the current revision, which may be past the last change, and the
 // compaction point, if that is positive.
 func (im *Importer) Finish(revision, compacted int64) error {
+	im.leases.Save(im.batch)
 	if err := im.batch.Commit(); err != nil {
 		return err
 	}
@@ -65,6 +66,7 @@ func (im *Importer) grow(bytes int) error {
 		return nil
 	}
 	full := im.batch
+	im.leases.Save(full)
 	im.batch = im.store.NewBatch()
 	im.batchBytes = 0
 	return full.Commit()

@@ -69,7 +69,7 @@ func (m *Machine) settleLease(c call) {
 	for i := range changes {
 		if changes[i].Lease == m.granted {
 			// This cannot be refused: the ID is free, and the TTL within bounds.
-			_, _ = m.leases.Grant(m.batch, m.granted, min(c.TTL.Micros, lease.MaxTTLMicros), m.progress.clockMicros)
+			_, _ = m.leases.Grant(m.granted, min(c.TTL.Micros, lease.MaxTTLMicros), m.progress.clockMicros)
 			return
 		}
 	}

@@ -8,7 +8,16 @@ import (
 // DeleteSlice removes the items at positions [from, to). Its cost does not
 // depend on how many they are.
 func (t *Tree[K, T]) DeleteSlice(from, to int) {
-	if t.root != nil && from < to {
+	// A cut rebuilds every node on its path, whereas Delete changes those that
+	// the tree already owns in place.
+	const few = 8
+	if to-from <= few {
+		for range to - from {
+			if item, ok := t.At(from); ok {
+				t.Delete(item.Key())
+			}
+		}
+	} else if t.root != nil {
 		t.ownRoot()
 		t.setRoot(t.cut(t.root, from, to))
 	}

@@ -14,9 +14,9 @@ import (
 	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
-func grant(t *testing.T, table *Table, b store.Batch, id, ttl, clockMicros int64) Lease {
+func grant(t *testing.T, table *Table, id, ttl, clockMicros int64) Lease {
 	t.Helper()
-	l, err := table.Grant(b, id, Micros(ttl), clockMicros)
+	l, err := table.Grant(id, Micros(ttl), clockMicros)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -25,11 +25,10 @@ func grant(t *testing.T, table *Table, b store.Batch, id, ttl, clockMicros int64
 
 func TestLeasesFallDueByDeadlineThenID(t *testing.T) {
 	var table Table
-	b := store.NewMemory().NewBatch()
 	for _, id := range []int64{3, -1, 2, 1} {
-		grant(t, &table, b, id, 5, 0)
+		grant(t, &table, id, 5, 0)
 	}
-	table.Renew(b, 1, 1)
+	table.Renew(1, 1)
 	if l, ok := table.Due(5*microsPerSecond - 1); ok {
 		t.Fatalf("lease %d is due early", l.ID)
 	}
@@ -37,7 +36,7 @@ func TestLeasesFallDueByDeadlineThenID(t *testing.T) {
 	for table.Len() > 0 {
 		l, _ := table.Due(6 * microsPerSecond)
 		order = append(order, l.ID)
-		table.Remove(b, l.ID)
+		table.Remove(l.ID)
 	}
 	if want := []int64{-1, 2, 3, 1}; !slices.Equal(order, want) || table.deadlines.Len() != 0 {
 		t.Errorf("fell due as %v, want %v; %d deadlines are left", order, want, table.deadlines.Len())
@@ -46,8 +45,7 @@ func TestLeasesFallDueByDeadlineThenID(t *testing.T) {
 
 func TestGrantRefusesAsEtcdDoes(t *testing.T) {
 	var table Table
-	b := store.NewMemory().NewBatch()
-	grant(t, &table, b, 1, MaxTTL, 0)
+	grant(t, &table, 1, MaxTTL, 0)
 	for _, c := range []struct {
 		id, ttl int64
 		want    error
@@ -56,7 +54,7 @@ func TestGrantRefusesAsEtcdDoes(t *testing.T) {
 		{1, 5, rpctypes.ErrGRPCLeaseExist},
 		{1, MaxTTL + 1, rpctypes.ErrGRPCLeaseTTLTooLarge},
 	} {
-		if _, err := table.Grant(b, c.id, Micros(c.ttl), 0); !errors.Is(err, c.want) {
+		if _, err := table.Grant(c.id, Micros(c.ttl), 0); !errors.Is(err, c.want) {
 			t.Errorf("Grant(%d, %d) = %v, want %v", c.id, c.ttl, err, c.want)
 		}
 	}
@@ -68,24 +66,22 @@ func TestClockAndDeadlinesCannotOverflow(t *testing.T) {
 		t.Fatalf("the clock reads %d, then %d", clock, back)
 	}
 	var table Table
-	b := store.NewMemory().NewBatch()
-	if l := grant(t, &table, b, 1, MaxTTL, clock); l.Remaining(clock) != MaxTTL {
+	if l := grant(t, &table, 1, MaxTTL, clock); l.Remaining(clock) != MaxTTL {
 		t.Errorf("%d s remain of the longest TTL", l.Remaining(clock))
 	}
-	if l := grant(t, &table, b, 2, math.MinInt64, 0); l.TTL() != 1 || l.Remaining(clock) != 0 {
+	if l := grant(t, &table, 2, math.MinInt64, 0); l.TTL() != 1 || l.Remaining(clock) != 0 {
 		t.Errorf("a negative TTL gave %+v, with %d s left long after", l, l.Remaining(clock))
 	}
 }
 
 func TestViewIsUntouchedByLaterChanges(t *testing.T) {
 	var table Table
-	b := store.NewMemory().NewBatch()
-	l := grant(t, &table, b, 1, 5, 0)
+	l := grant(t, &table, 1, 5, 0)
 	table.Move([]byte("b"), 0, 1)
 	table.Move([]byte("a"), 0, 1)
 	view := table.View()
 	table.Move([]byte("a"), 1, 2)
-	table.Renew(b, 1, 100)
+	table.Renew(1, 100)
 	next, _ := view.NextDeadline()
 	if got := fmt.Sprintf("%s", view.Keys(1)); got != "[a b]" || next != l.DeadlineMicros || !slices.Equal(slices.Collect(view.All()), []Lease{l}) {
 		t.Errorf("the old view has keys %s and deadline %d", got, next)
@@ -108,11 +104,12 @@ func BenchmarkHeapPerLease(b *testing.B) {
 		before := heap()
 		for i := range int64(leases) {
 			id := (i + 1) * 0x5851f42d4c957f2d
-			if _, err := table.Grant(store.NewMemory().NewBatch(), id, Micros(10), i); err != nil {
+			if _, err := table.Grant(id, Micros(10), i); err != nil {
 				b.Fatal(err)
 			}
 			table.Move(fmt.Appendf(nil, "/services/instance/%016x", id), 0, id)
 		}
+		table.Save(store.NewMemory().NewBatch())
 		b.ReportMetric((heap()-before)/leases, "heap-B/lease")
 		runtime.KeepAlive(&table)
 	}
@@ -127,10 +124,9 @@ func TestLeaseOfPartOfASecondShowsTimeLeftUntilItIsDue(t *testing.T) {
 
 func TestKeysLeaveInBulkAsTheyDoOneByOne(t *testing.T) {
 	var bulk, single Table
-	b := store.NewMemory().NewBatch()
 	ids := []int64{math.MinInt64, -1, 1, 2, math.MaxInt64}
 	for _, id := range ids {
-		grant(t, &bulk, b, id, 5, 0)
+		grant(t, &bulk, id, 5, 0)
 	}
 	gone := map[string]int64{}
 	for i := range 1000 {
@@ -150,8 +146,8 @@ func TestKeysLeaveInBulkAsTheyDoOneByOne(t *testing.T) {
 			}
 		}
 	}, len(gone))
-	bulk.Remove(b, -1)
-	bulk.Remove(b, math.MaxInt64)
+	bulk.Remove(-1)
+	bulk.Remove(math.MaxInt64)
 	for _, id := range ids {
 		got, _ := bulk.weights.Get(id)
 		want, _ := single.weights.Get(id)

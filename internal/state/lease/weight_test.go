@@ -3,15 +3,12 @@ package lease
 import (
 	"errors"
 	"testing"
-
-	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
 func TestLeaseTakesNoMoreKeysThanOneBatchCanDelete(t *testing.T) {
 	var table Table
-	b := store.NewMemory().NewBatch()
-	grant(t, &table, b, 1, 5, 0)
-	grant(t, &table, b, 2, 5, 0)
+	grant(t, &table, 1, 5, 0)
+	grant(t, &table, 2, 5, 0)
 	table.weigh(1, maxWeightBytes-keyOverheadBytes-1)
 	if err := table.CheckAttach(1); err != nil {
 		t.Fatalf("under the limit: %v", err)
