@@ -46,6 +46,18 @@ func (c *conn) Close() error {
 	return c.Conn.Close()
 }
 
+// inProcessConn is the caller's end of a connection inside the process. It is
+// closed when the member stops, unless the caller has closed it before.
+type inProcessConn struct {
+	net.Conn
+	forget func() bool
+}
+
+func (c inProcessConn) Close() error {
+	c.forget()
+	return c.Conn.Close()
+}
+
 // connQueue is a listener whose connections were accepted elsewhere. It has no
 // buffer, so closing it strands none.
 type connQueue struct {

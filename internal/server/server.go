@@ -101,7 +101,13 @@ func (s *Server) AwaitReady(ctx context.Context) error {
 // Dial opens a connection to the gRPC API that stays inside the process. It
 // carries no certificate, so its callers have only the rights of their token.
 func (s *Server) Dial(ctx context.Context) (net.Conn, error) {
-	return s.front.inProcess.DialContext(ctx)
+	c, err := s.front.inProcess.DialContext(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// gRPC cannot stop while a connection has yet to send its preface.
+	forget := context.AfterFunc(s.front.ctx, func() { _ = c.Close() })
+	return inProcessConn{Conn: c, forget: forget}, nil
 }
 
 // Done is closed once the member has stopped and has let go of its sockets and
