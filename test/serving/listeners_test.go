@@ -81,20 +81,41 @@ func TestPortInUseIsNamed(t *testing.T) {
 	}
 }
 
-func TestSystemdHearsOfReadinessOnlyWithAQuorum(t *testing.T) {
-	t.Parallel()
+// underSystemd makes m's next run report to a socket, as it would to systemd.
+func underSystemd(t *testing.T, m *testbed.Member) (hear func(wait time.Duration) string) {
 	path := filepath.Join(socketDir(t), "notify")
 	systemd := must(net.ListenPacket("unixgram", path))
-	defer systemd.Close()
-	hear := func(wait time.Duration) string {
+	t.Cleanup(func() { _ = systemd.Close() })
+	m.Env = []string{"NOTIFY_SOCKET=" + path}
+	return func(wait time.Duration) string {
 		_ = systemd.SetReadDeadline(time.Now().Add(wait))
 		message := make([]byte, 64)
 		n, _, _ := systemd.ReadFrom(message)
 		return string(message[:max(n, 0)])
 	}
+}
+
+// systemd restarts a service that exits before it was ready, whatever its status.
+func TestSystemdHearsOfReadinessFromAMemberRemovedWhileDown(t *testing.T) {
+	t.Parallel()
+	c := testbed.Start(t, testbed.Options{Size: 3})
+	absent := c.Followers()[0]
+	id := absent.ID()
+	absent.Stop()
+	must(c.Leader().Client().MemberRemove(testbed.Context(t), id))
+	hear := underSystemd(t, absent)
+	absent.Launch()
+	status := absent.Wait()
+	if got := hear(time.Second); status != 0 || got != "READY=1" {
+		t.Errorf("it exited with %d, and systemd heard %q", status, got)
+	}
+}
+
+func TestSystemdHearsOfReadinessOnlyWithAQuorum(t *testing.T) {
+	t.Parallel()
 	c := testbed.New(t, testbed.Options{Size: 2})
 	m := c.Members[0]
-	m.Env = []string{"NOTIFY_SOCKET=" + path}
+	hear := underSystemd(t, m)
 	m.Launch()
 	m.WaitLog(`"listener":"client"`)
 	w := webOf(t, m.ClientURL)
