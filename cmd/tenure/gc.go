@@ -55,7 +55,8 @@ func holdHeapFloor(floor uint64, done <-chan struct{}) {
 	for {
 		runtime.AddCleanup(new([64]byte), func(c chan struct{}) { c <- struct{}{} }, collected)
 		metrics.Read(samples)
-		live, roots := samples[0].Value.Uint64(), samples[1].Value.Uint64()+samples[2].Value.Uint64()
+		live := samples[0].Value.Uint64()
+		roots := samples[1].Value.Uint64() + samples[2].Value.Uint64()
 		if percent := gcPercent(floor, live, roots); percent != current {
 			debug.SetGCPercent(percent)
 			current = percent

@@ -133,9 +133,10 @@ func (f *frontend) clientHandler(json, monitoring, profiles http.Handler) http.H
 	if profiles != nil {
 		mux.Handle(profilesPath, profiles)
 	}
-	web, calls := withBodyTimeout(gateway.Guard(mux, f.cfg.CORS, f.cfg.HostWhitelist)), f.onceOpen(f.inner)
-	sharesPort := len(f.cfg.ListenClientHTTPURLs) == 0
+	web := withBodyTimeout(gateway.Guard(mux, f.cfg.CORS, f.cfg.HostWhitelist))
 	web = limitAnswers(web, "client", f.network.clientGate.limit, f.metrics)
+	calls := f.onceOpen(f.inner)
+	sharesPort := len(f.cfg.ListenClientHTTPURLs) == 0
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if sharesPort && r.ProtoMajor == 2 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
 			calls.ServeHTTP(w, r)
@@ -190,7 +191,8 @@ func (f *frontend) withoutCertificateUser(next http.Handler) http.Handler {
 // start accepts connections. Until openAPI, only monitoring is answered.
 func (f *frontend) start() {
 	n := f.network
-	httpConns, monitorConns := newConnQueue(), newConnQueue()
+	httpConns := newConnQueue()
+	monitorConns := newConnQueue()
 	// A connQueue fails only by being closed, so Serve has nothing to report.
 	f.workers.Go(func() { _ = serveHTTP(f.clientHTTP, httpConns) })
 	f.workers.Go(func() { _ = serveHTTP(f.monitorHTTP, monitorConns) })

@@ -67,7 +67,8 @@ type gate struct {
 func newGate(name string, limit int64, log *slog.Logger, reg prometheus.Registerer) *gate {
 	g := &gate{limit: limit, log: log.With("listener", name), warnings: rate.NewLimiter(rate.Every(time.Second), 1)}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
-	metrics, labels := promauto.With(reg), prometheus.Labels{"listener": name}
+	metrics := promauto.With(reg)
+	labels := prometheus.Labels{"listener": name}
 	metrics.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "tenure_connections_open", Help: "Incoming connections that are open.", ConstLabels: labels,
 	}, func() float64 { return float64(g.open.Load()) })
@@ -77,7 +78,8 @@ func newGate(name string, limit int64, log *slog.Logger, reg prometheus.Register
 	refused := metrics.NewCounterVec(prometheus.CounterOpts{
 		Name: "tenure_connections_refused_total", Help: "Incoming connections closed before any request, by reason.", ConstLabels: labels,
 	}, []string{"reason"})
-	g.full, g.failed = refused.WithLabelValues("limit"), refused.WithLabelValues("handshake")
+	g.full = refused.WithLabelValues("limit")
+	g.failed = refused.WithLabelValues("handshake")
 	return g
 }
 

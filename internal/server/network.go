@@ -44,7 +44,8 @@ func openNetwork(ctx context.Context, cfg *config.Config, clientLimit int64, log
 	err := n.loadCertificates()
 	bind := func(flag string, urls []url.URL) (sockets []*socket) {
 		if err == nil {
-			if sockets, err = listen(ctx, urls, cfg); err != nil {
+			sockets, err = listen(ctx, urls, cfg)
+			if err != nil {
 				err = fmt.Errorf("--%s: %w", flag, err)
 			}
 		}

@@ -92,7 +92,8 @@ func (s *Server) startNode(ctx context.Context, dir *datadir.Dir, network *netwo
 	var initial map[string][]string
 	if _, initialized := dir.Identity(); !initialized {
 		var err error
-		if initial, err = cfg.Peers(ctx, nil); err != nil {
+		initial, err = cfg.Peers(ctx, nil)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -149,20 +149,22 @@ func (p *probes) record(kind, name, result string, value float64) {
 
 func (p *probes) serveHealth(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
-	reason := p.ailment(r.Context(), query["exclude"], query.Get("serializable") == "true")
-	code, counter := http.StatusOK, p.healthy
-	if reason != "" {
-		code, counter = http.StatusServiceUnavailable, p.unhealthy
+	reason := p.unhealthyReason(r.Context(), query["exclude"], query.Get("serializable") == "true")
+	code := http.StatusOK
+	if reason == "" {
+		p.healthy.Inc()
+	} else {
+		p.unhealthy.Inc()
+		code = http.StatusServiceUnavailable
 	}
-	counter.Inc()
 	writeJSON(w, code, struct {
 		Health bool   `json:"health,string"`
 		Reason string `json:"reason"`
 	}{reason == "", reason})
 }
 
-// ailment returns why the member is unhealthy, or "".
-func (p *probes) ailment(ctx context.Context, excusedAlarms []string, serializable bool) string {
+// unhealthyReason returns why the member is unhealthy, or "".
+func (p *probes) unhealthyReason(ctx context.Context, excusedAlarms []string, serializable bool) string {
 	for _, alarm := range []pb.AlarmType{pb.AlarmType_CORRUPT, pb.AlarmType_NOSPACE} {
 		if p.node.View().Cluster.Alarmed(alarm) && !slices.Contains(excusedAlarms, alarm.String()) {
 			return "ALARM " + alarm.String()

@@ -89,7 +89,8 @@ func (to routes) pick(looksLikeGRPC bool) *connQueue {
 func refuse(c net.Conn, isGRPC bool) {
 	const reason = "too many connections"
 	secured, isTLS := c.(*tls.Conn)
-	if isH2 := isGRPC || isTLS && secured.ConnectionState().NegotiatedProtocol == "h2"; !isH2 {
+	isH2 := isGRPC || (isTLS && secured.ConnectionState().NegotiatedProtocol == "h2")
+	if !isH2 {
 		answerHTTP(c, "503 Service Unavailable", reason)
 		return
 	}

@@ -101,14 +101,19 @@ func (d *draft) checkCluster() error {
 }
 
 func (d *draft) fillCompaction() error {
-	var ok bool
 	if d.compactByRevision {
-		if d.CompactRevisions, ok = parseInt(d.retention); !ok || d.CompactRevisions < 0 {
+		revisions, ok := parseInt(d.retention)
+		if !ok || revisions < 0 {
 			return fmt.Errorf("--auto-compaction-retention: cannot use %q: revision mode wants a number of revisions", d.retention)
 		}
-	} else if d.CompactPeriod, ok = parseCounted(d.retention, time.Hour); !ok {
+		d.CompactRevisions = revisions
+		return nil
+	}
+	period, ok := parseCounted(d.retention, time.Hour)
+	if !ok {
 		return fmt.Errorf("--auto-compaction-retention: cannot use %q: want a number of hours, or a duration as in 30m", d.retention)
 	}
+	d.CompactPeriod = period
 	return nil
 }
 

@@ -85,11 +85,14 @@ func (l loader) readYAML(path string, data []byte) ([]assignment, error) {
 // decode returns the root of each document that is not empty.
 func decode(data []byte) ([]*yaml.Node, error) {
 	var roots []*yaml.Node
-	for dec := yaml.NewDecoder(bytes.NewReader(data)); ; {
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	for {
 		var doc yaml.Node
-		if err := dec.Decode(&doc); errors.Is(err, io.EOF) {
+		err := decoder.Decode(&doc)
+		if errors.Is(err, io.EOF) {
 			return roots, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		if root := doc.Content[0]; !isEmpty(root) {
@@ -207,11 +210,13 @@ func flagText(k kind, n *yaml.Node) (string, error) {
 	}
 	var items []string
 	for _, item := range n.Content {
-		if item = dealias(item); item.Kind != yaml.ScalarNode {
+		item = dealias(item)
+		switch {
+		case item.Kind != yaml.ScalarNode:
 			return "", errors.New("want a list of plain values")
-		} else if isEmpty(item) {
+		case isEmpty(item):
 			items = append(items, "")
-		} else {
+		default:
 			items = append(items, item.Value)
 		}
 	}

@@ -149,7 +149,8 @@ func (l loader) readFlags(args []string) ([]assignment, error) {
 		}
 		spelling, text, hasText := strings.Cut(strings.TrimPrefix(arg[1:], "-"), "=")
 		name, ok := l.resolve(spelling)
-		source, k := flagName(spelling), l.values[name].kind
+		source := flagName(spelling)
+		k := l.values[name].kind
 		switch {
 		case spelling == "h" || spelling == "help":
 			return nil, ErrHelp
@@ -163,9 +164,11 @@ func (l loader) readFlags(args []string) ([]assignment, error) {
 		case len(args) == 0 || strings.HasPrefix(args[0], "--"):
 			return nil, fmt.Errorf("%s needs a value", source)
 		default:
-			text, args = args[0], args[1:]
+			text = args[0]
+			args = args[1:]
 		}
-		if text = strings.TrimSpace(text); text != "" || !k.mayBeEmpty() {
+		text = strings.TrimSpace(text)
+		if text != "" || !k.mayBeEmpty() {
 			given = append(given, assignment{name, text, source})
 		}
 	}
@@ -186,7 +189,8 @@ func (l loader) readEnvironment(environ []string) []assignment {
 	for _, entry := range environ {
 		variable, text, _ := strings.Cut(entry, "=")
 		suffix, ours := strings.CutPrefix(variable, envPrefix)
-		if text = strings.TrimSpace(text); !ours || text == "" {
+		text = strings.TrimSpace(text)
+		if !ours || text == "" {
 			continue
 		}
 		if name, ok := l.resolve(strings.ToLower(strings.ReplaceAll(suffix, "_", "-"))); ok {
@@ -206,7 +210,8 @@ func checkAgreement(variables, flags []assignment) error {
 		if !both {
 			continue
 		}
-		a, b := newLoader(), newLoader()
+		a := newLoader()
+		b := newLoader()
 		if err := errors.Join(a.apply([]assignment{v}), b.apply([]assignment{f})); err != nil {
 			return err
 		}

@@ -104,7 +104,8 @@ func (d *draft) requestSettings() []setting {
 }
 
 func (d *draft) tlsSettings() []setting {
-	c, p := &d.ClientTLS, &d.PeerTLS
+	c := &d.ClientTLS
+	p := &d.PeerTLS
 	return []setting{
 		{"cert-file", path(&c.CertFile), "", "Certificate shown to clients."},
 		{"key-file", path(&c.KeyFile), "", "Key of --cert-file."},

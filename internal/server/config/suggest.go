@@ -10,13 +10,15 @@ import (
 // nearest to a mistyped one, or nothing if none is near.
 func suggest(word string, known []string) string {
 	const farthest = 3
-	best, least := "", min(farthest, len(word)/3)+1
+	best := ""
+	least := min(farthest, len(word)/3) + 1
 	for _, k := range slices.Sorted(slices.Values(known)) {
 		if len(word) > len(k)+farthest {
 			continue
 		}
 		if d := editDistance(fold(word), fold(k)); d < least {
-			best, least = k, d
+			best = k
+			least = d
 		}
 	}
 	if best == "" {
@@ -30,7 +32,9 @@ func fold(s string) string { return strings.ToLower(strings.ReplaceAll(s, "_", "
 // editDistance counts insertions, deletions, substitutions and swaps of
 // neighbours.
 func editDistance(a, b string) int {
-	older, prev, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
+	older := make([]int, len(b)+1)
+	prev := make([]int, len(b)+1)
+	row := make([]int, len(b)+1)
 	for j := range row {
 		row[j] = j
 	}

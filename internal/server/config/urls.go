@@ -22,7 +22,9 @@ func parseURL(s string) (url.URL, error) {
 	switch {
 	case isUnix(*u):
 		if u.Opaque != "" { // unix:relative/path
-			u.Host, u.Path, u.Opaque = "", u.Opaque, ""
+			u.Host = ""
+			u.Path = u.Opaque
+			u.Opaque = ""
 			u.OmitHost = true
 		}
 		if u.Host+u.Path == "" {
@@ -89,7 +91,8 @@ func ParseCluster(s string) (map[string][]string, error) {
 	owners := map[string]string{}
 	for _, item := range split(s) {
 		name, raw, ok := strings.Cut(item, "=")
-		if name = strings.TrimSpace(name); !ok || name == "" {
+		name = strings.TrimSpace(name)
+		if !ok || name == "" {
 			return nil, fmt.Errorf("%q is not of the form NAME=URL", item)
 		}
 		u, err := parseURL(strings.TrimSpace(raw))
@@ -115,7 +118,8 @@ func ParseCluster(s string) (map[string][]string, error) {
 func reachableAt(listen []url.URL) (urls []string, guessed bool) {
 	for _, u := range listen {
 		if addr, err := netip.ParseAddr(u.Hostname()); err == nil && addr.IsUnspecified() {
-			u.Host, guessed = net.JoinHostPort("localhost", u.Port()), true
+			u.Host = net.JoinHostPort("localhost", u.Port())
+			guessed = true
 		}
 		urls = append(urls, u.String())
 	}

@@ -58,7 +58,8 @@ func list(p *[]string) value {
 func split(s string) []string {
 	var items []string
 	for item := range strings.SplitSeq(s, ",") {
-		if item = strings.TrimSpace(item); item != "" && !slices.Contains(items, item) {
+		item = strings.TrimSpace(item)
+		if item != "" && !slices.Contains(items, item) {
 			items = append(items, item)
 		}
 	}
@@ -149,7 +150,8 @@ func size[T integer](p *T, lo, hi int64) value {
 		digits := strings.TrimRight(s, "KMGTiB")
 		unit, ok := byteUnits[s[len(digits):]]
 		if !ok {
-			digits, unit = s, 1
+			digits = s
+			unit = 1
 		}
 		n, ok := parseInt(strings.TrimSpace(digits))
 		if !ok || n*unit/unit != n || n*unit < lo || n*unit > hi {

@@ -55,7 +55,8 @@ func namesResolveTo(ctx context.Context, cert *x509.Certificate, ip net.IP) bool
 // nameCovers lets a wildcard span several labels, as etcd does: a pod's
 // reverse name is deeper than the wildcard in its certificate.
 func nameCovers(name, host string) bool {
-	name, host = strings.ToLower(name), strings.ToLower(strings.TrimSuffix(host, "."))
+	name = strings.ToLower(name)
+	host = strings.ToLower(strings.TrimSuffix(host, "."))
 	if domain, wild := strings.CutPrefix(name, "*."); wild {
 		return strings.HasSuffix(host, "."+domain)
 	}

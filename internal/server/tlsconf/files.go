@@ -77,7 +77,8 @@ func (w *watched[T]) current() (value T) {
 func (w *watched[T]) reload() (changed bool, err error) {
 	files := make([][]byte, len(w.paths))
 	for i, path := range w.paths {
-		if files[i], err = os.ReadFile(path); err != nil {
+		files[i], err = os.ReadFile(path)
+		if err != nil {
 			return false, fmt.Errorf("%s: %w", w.what, err)
 		}
 	}
@@ -88,7 +89,8 @@ func (w *watched[T]) reload() (changed bool, err error) {
 	if err != nil {
 		return false, fmt.Errorf("%s in %s: %w", w.what, strings.Join(w.paths, " and "), err)
 	}
-	w.files, w.value = files, value
+	w.files = files
+	w.value = value
 	return true, nil
 }
 

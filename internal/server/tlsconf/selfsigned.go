@@ -19,7 +19,8 @@ import (
 // its key, both in dir. A usable pair from an earlier start is kept, since
 // clients may have pinned it; an expired or damaged one is replaced.
 func SelfSigned(dir string, hosts []string, validity time.Duration) (certFile, keyFile string, err error) {
-	certFile, keyFile = filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")
+	certFile = filepath.Join(dir, "cert.pem")
+	keyFile = filepath.Join(dir, "key.pem")
 	if pair, err := tls.LoadX509KeyPair(certFile, keyFile); err == nil && time.Now().Before(pair.Leaf.NotAfter) {
 		return certFile, keyFile, nil
 	}
@@ -58,7 +59,8 @@ func generate(hosts []string, validity time.Duration) (certDER, keyDER []byte, e
 			template.DNSNames = append(template.DNSNames, host)
 		}
 	}
-	if certDER, err = x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key); err != nil {
+	certDER, err = x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)
+	if err != nil {
 		return nil, nil, err
 	}
 	keyDER, err = x509.MarshalPKCS8PrivateKey(key)

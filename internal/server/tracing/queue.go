@@ -99,7 +99,8 @@ func (q *queue) run(ctx context.Context) {
 		batch = batch[:0]
 	}
 	add := func(span sdk.ReadOnlySpan) {
-		if batch = append(batch, span); len(batch) == batchSpans {
+		batch = append(batch, span)
+		if len(batch) == batchSpans {
 			send()
 		}
 	}
