@@ -28,7 +28,8 @@ func (t *Tree[K, T]) Delete(key K) (old T, found bool) {
 		return old, false
 	}
 	t.ownRoot()
-	if old, found, _ = t.delete(t.root, key); !found {
+	old, found, _ = t.delete(t.root, key)
+	if !found {
 		return old, false
 	}
 	t.size--
@@ -47,7 +48,8 @@ func (t *Tree[K, T]) set(n *node[K, T], key K, item T) (old T, replaced, first b
 		i, found := n.find(key)
 		if found {
 			n.unborrow(0)
-			old, n.items[i] = n.items[i], item
+			old = n.items[i]
+			n.items[i] = item
 		} else {
 			n.insertItem(i, item)
 		}
@@ -56,7 +58,8 @@ func (t *Tree[K, T]) set(n *node[K, T], key K, item T) (old T, replaced, first b
 	i := n.route(key)
 	b := &n.branches[i]
 	b.child = t.own(b.child)
-	if old, replaced, first = t.set(b.child, key, item); first {
+	old, replaced, first = t.set(b.child, key, item)
+	if first {
 		n.setItem(i, item)
 	}
 	if !replaced {
@@ -91,10 +94,12 @@ func (t *Tree[K, T]) delete(n *node[K, T], key K) (old T, found, first bool) {
 	i := n.route(key)
 	b := &n.branches[i]
 	b.child = t.own(b.child)
-	if old, found, first = t.delete(b.child, key); !found {
+	old, found, first = t.delete(b.child, key)
+	if !found {
 		return old, false, false
 	}
-	if b.size--; b.size == 0 {
+	b.size--
+	if b.size == 0 {
 		n.deleteChild(i)
 		return old, true, i == 0
 	}
@@ -128,7 +133,8 @@ func (n *node[K, T]) rebuildChild(i int, items []T, branches []branch[K, T], kee
 	if len(items) > maxWidth {
 		cut := min(keep, len(branches))
 		n.insertChild(i+1, newNode(n.owner, items[keep:], branches[cut:]))
-		items, branches = items[:keep], branches[:cut]
+		items = items[:keep]
+		branches = branches[:cut]
 	}
 	n.branches[i] = newNode(n.owner, items, branches).asBranch()
 }
@@ -156,6 +162,8 @@ func (t *Tree[K, T]) own(n *node[K, T]) *node[K, T] {
 		return n
 	}
 	c := *n
-	c.owner, c.borrowed, c.branches = t.owner, true, slices.Clone(n.branches)
+	c.owner = t.owner
+	c.borrowed = true
+	c.branches = slices.Clone(n.branches)
 	return &c
 }

@@ -83,7 +83,8 @@ func (n *node[K, T]) route(key K) int {
 
 // narrow returns the items that their heads cannot tell from key.
 func (n *node[K, T]) narrow(key []byte) (low, high int) {
-	heads, wanted := n.heads[:len(n.items)], head(key, n.shared)
+	heads := n.heads[:len(n.items)]
+	wanted := head(key, n.shared)
 	for low < len(heads) && heads[low] < wanted {
 		low++
 	}
@@ -137,7 +138,8 @@ func (n *node[K, T]) findHeads(shared int) {
 // unborrow makes items the node's own, with room for more.
 func (n *node[K, T]) unborrow(room int) {
 	if n.borrowed {
-		n.items, n.borrowed = append(make([]T, 0, len(n.items)+room), n.items...), false
+		n.items = append(make([]T, 0, len(n.items)+room), n.items...)
+		n.borrowed = false
 	}
 }
 

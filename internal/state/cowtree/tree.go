@@ -117,7 +117,8 @@ func (n *node[K, T]) walk(from, to int, yield func(T) bool) bool {
 		if from < b.size && !b.child.walk(from, to, yield) {
 			return false
 		}
-		from, to = from-b.size, to-b.size
+		from = from - b.size
+		to = to - b.size
 	}
 	return true
 }

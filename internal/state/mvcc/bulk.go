@@ -81,7 +81,7 @@ func (w *Writer) writeBulk(b store.Batch, deleted []record) {
 	b.Grow(len(deleted) * (deletionRowBytes + 2*min(len(bulk.Key(0)), usualKeyBytes)))
 	for i, r := range prefetched(deleted) {
 		kv := r.fields()
-		w.writeDeletion(b, kv.key, bulk.position(i), r.summaryOf(&kv))
+		w.writeDeletion(b, kv.key, bulk.position(i), r.metadataOf(&kv))
 		w.now.cachedBytes -= int64(len(kv.value))
 		bulk.bytes += int64(len(r)) + slotBytes
 	}

@@ -33,7 +33,8 @@ func (w *Writer) evict() {
 		w.cache.hand++
 		if n := r.cachedBytes(); n > 0 {
 			victims = append(victims, r)
-			if excess -= n; excess <= 0 {
+			excess -= n
+			if excess <= 0 {
 				break
 			}
 		}
@@ -56,14 +57,16 @@ func (w *Writer) warm() error {
 	full := false
 	next, more, err := w.step(c.warmFrom, c.warmThrough, func(row *eventRow) {
 		r, ok := w.now.live.Get(row.kv.key)
-		if !ok || r.isWhole() || r.summary().at != row.at {
+		if !ok || r.isWhole() || r.metadata().at != row.at {
 			return
 		}
-		if full = w.now.cachedBytes+int64(len(row.kv.value)) > c.budget; !full {
+		full = w.now.cachedBytes+int64(len(row.kv.value)) > c.budget
+		if !full {
 			w.replace(r, newRecord(&row.kv, row.at.Sub, len(row.encoded)))
 		}
 	})
-	if c.warmFrom = next; full || !more {
+	c.warmFrom = next
+	if full || !more {
 		c.warmThrough = 0
 	}
 	return err

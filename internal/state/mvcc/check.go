@@ -17,7 +17,8 @@ const touchBytes = 128
 
 // spend takes the cost of one key out of the request's allowance.
 func (in *Request) spend(bytes int) error {
-	if in.MaxBytes -= int64(bytes + touchBytes); in.MaxBytes < 0 {
+	in.MaxBytes -= int64(bytes + touchBytes)
+	if in.MaxBytes < 0 {
 		return ErrTooWide
 	}
 	return nil

@@ -32,7 +32,8 @@ func (w *Writer) Compact(revision int64) error {
 	if old := startOf(t.compacted); t.cursor.Compare(old) > 0 {
 		t.cursor = old
 	}
-	t.compacted, t.freed = revision, max(t.freed, superseded)
+	t.compacted = revision
+	t.freed = max(t.freed, superseded)
 	return nil
 }
 
@@ -74,9 +75,11 @@ func (w *Writer) Sweep(b store.Batch) error {
 		})
 	})
 	if more {
-		t.cursor, t.swept = next, max(t.swept, next.Revision-1)
+		t.cursor = next
+		t.swept = max(t.swept, next.Revision-1)
 	} else {
-		t.cursor, t.swept = startOf(t.compacted), t.compacted
+		t.cursor = startOf(t.compacted)
+		t.swept = t.compacted
 	}
 	return err
 }
@@ -98,7 +101,8 @@ func (w *Writer) step(from Position, through int64, visit func(*eventRow)) (next
 	left := stepBytes + w.sweepBytes
 	err = scanEvents(w.now.store, from, through, func(row *eventRow) bool {
 		if left <= 0 {
-			next, more = row.at, true
+			next = row.at
+			more = true
 			return false
 		}
 		left -= logicalSize(len(row.encoded))

@@ -86,7 +86,7 @@ func (v *View) wasLive(row *eventRow, revision int64, keyRows store.Iterator) bo
 		return false
 	}
 	current, _ := v.live.Get(row.kv.key)
-	if now := current.summary(); now.at == row.at || revision == v.Revision() {
+	if now := current.metadata(); now.at == row.at || revision == v.Revision() {
 		return now.at == row.at
 	}
 	return keyRows.SeekGE(appendKeyRowKey(nil, row.kv.key, endOf(revision))) &&

@@ -176,7 +176,7 @@ type page struct {
 func (v *View) survey(s *Selection, limit int) (page, error) {
 	var p page
 	held := 0
-	err := scanKeys(v.store, s.keys.asRange(), s.values.revision, func(key []byte, version *summary) bool {
+	err := scanKeys(v.store, s.keys.asRange(), s.values.revision, func(key []byte, version *metadata) bool {
 		if p.keys == limit {
 			p.next = bytes.Clone(key)
 			return false
@@ -218,7 +218,7 @@ func (v *View) countAt(revision int64, s span) (int, error) {
 		}
 	}
 	count := 0
-	err := scanKeys(v.store, s, revision, func([]byte, *summary) bool {
+	err := scanKeys(v.store, s, revision, func([]byte, *metadata) bool {
 		count++
 		return true
 	})

@@ -154,17 +154,17 @@ func (r record) fields() keyValue {
 	return kv
 }
 
-func (r record) summary() summary {
+func (r record) metadata() metadata {
 	if r == nil {
-		return summary{}
+		return metadata{}
 	}
 	kv := r.fields()
-	return r.summaryOf(&kv)
+	return r.metadataOf(&kv)
 }
 
-// summaryOf is summary for a caller that has the record's fields.
-func (r record) summaryOf(kv *keyValue) summary {
-	return summary{Position{kv.mod, r.sub()}, kv.create, kv.version, kv.lease, r.wholeSize()}
+// metadataOf is metadata for a caller that has the record's fields.
+func (r record) metadataOf(kv *keyValue) metadata {
+	return metadata{Position{kv.mod, r.sub()}, kv.create, kv.version, kv.lease, r.wholeSize()}
 }
 
 func (r record) cachedBytes() int64 {

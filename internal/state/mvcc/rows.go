@@ -13,7 +13,7 @@ import (
 // The store holds three kinds of row:
 //
 //	'e' position                → eventRow: every change, in order
-//	'k' escaped key, ^position  → summary, or nothing for a deletion
+//	'k' escaped key, ^position  → metadata, or nothing for a deletion
 //	'm' "kv"                    → totals
 //
 // Key rows let a restart, or a read far in the past, find versions without
@@ -57,7 +57,8 @@ func appendEventKey(b []byte, p Position) []byte { return p.appendTo(append(b, s
 func appendKeyPrefix(b, key []byte) []byte {
 	b = append(b, store.KeyRows)
 	for _, c := range key {
-		if b = append(b, c); c == 0 {
+		b = append(b, c)
+		if c == 0 {
 			b = append(b, 0xff)
 		}
 	}
@@ -76,8 +77,10 @@ func parseKeyRowKey(buffer, rowKey []byte) (key []byte, p Position, ok bool) {
 		return nil, p, false
 	}
 	for i := 1; i < end; i++ {
-		if buffer = append(buffer, rowKey[i]); rowKey[i] == 0 {
-			if i++; rowKey[i] != 0xff {
+		buffer = append(buffer, rowKey[i])
+		if rowKey[i] == 0 {
+			i++
+			if rowKey[i] != 0xff {
 				return nil, p, false
 			}
 		}
@@ -85,33 +88,34 @@ func parseKeyRowKey(buffer, rowKey []byte) (key []byte, p Position, ok bool) {
 	return buffer, parsePosition(rowKey[end+2:]).inverted(), true
 }
 
-// A summary is all of a version but its key and value. The zero summary means
+// metadata is all of a version but its key and value. The zero value means
 // that there is no such version.
-type summary struct {
+type metadata struct {
 	at                     Position
 	create, version, lease int64
 	size                   int // of the whole encoded KeyValue
 }
 
-func (s *summary) exists() bool { return s.at.Revision != 0 }
+func (m *metadata) exists() bool { return m.at.Revision != 0 }
 
-func (s *summary) appendTo(b []byte) []byte {
-	return appendVarints(b, s.at.Revision, int64(s.at.Sub), s.create, s.version, s.lease, int64(s.size))
+func (m *metadata) appendTo(b []byte) []byte {
+	return appendVarints(b, m.at.Revision, int64(m.at.Sub), m.create, m.version, m.lease, int64(m.size))
 }
 
-func parseSummary(b []byte) (s summary, rest []byte, ok bool) {
+func parseMetadata(b []byte) (m metadata, rest []byte, ok bool) {
 	var sub, size int64
-	rest, ok = parseVarints(b, &s.at.Revision, &sub, &s.create, &s.version, &s.lease, &size)
-	s.at.Sub, s.size = uint32(sub), int(uint32(size))
-	return s, rest, ok
+	rest, ok = parseVarints(b, &m.at.Revision, &sub, &m.create, &m.version, &m.lease, &size)
+	m.at.Sub = uint32(sub)
+	m.size = int(uint32(size))
+	return m, rest, ok
 }
 
 // record returns the version without its value.
-func (s *summary) record(key []byte) record {
-	if !s.exists() {
+func (m *metadata) record(key []byte) record {
+	if !m.exists() {
 		return nil
 	}
-	return newRecord(&keyValue{key: key, create: s.create, mod: s.at.Revision, version: s.version, lease: s.lease}, s.at.Sub, s.size)
+	return newRecord(&keyValue{key: key, create: m.create, mod: m.at.Revision, version: m.version, lease: m.lease}, m.at.Sub, m.size)
 }
 
 // An eventRow is one change.
@@ -122,7 +126,7 @@ type eventRow struct {
 	// change frees. It lets every member know the logical size as soon as a
 	// compaction applies, however far its own sweep has got.
 	superseded int64
-	previous   summary
+	previous   metadata
 	// encoded is the KeyValue as etcd stores it: for a deletion, the key alone.
 	encoded []byte
 	kv      keyValue // parsed from encoded; not used for writing
@@ -141,7 +145,7 @@ func (e *eventRow) parse(rowKey, value []byte) error {
 	var deleted int64
 	rest, ok := parseVarints(value, &deleted, &e.superseded)
 	if ok {
-		e.previous, e.encoded, ok = parseSummary(rest)
+		e.previous, e.encoded, ok = parseMetadata(rest)
 	}
 	if ok {
 		e.kv, ok = parseKeyValue(e.encoded)
@@ -149,7 +153,8 @@ func (e *eventRow) parse(rowKey, value []byte) error {
 	if !ok || len(e.kv.key) == 0 || len(rowKey) != 1+positionBytes {
 		return damaged(rowKey)
 	}
-	e.at, e.deleted = parsePosition(rowKey[1:]), deleted != 0
+	e.at = parsePosition(rowKey[1:])
+	e.deleted = deleted != 0
 	return nil
 }
 
@@ -197,7 +202,8 @@ func parseVarints(b []byte, values ...*int64) (rest []byte, ok bool) {
 		if n <= 0 {
 			return nil, false
 		}
-		*v, b = int64(u), b[n:]
+		*v = int64(u)
+		b = b[n:]
 	}
 	return b, true
 }

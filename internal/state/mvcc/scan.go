@@ -22,7 +22,8 @@ func scanEvents(r store.Reader, from Position, through int64, visit func(*eventR
 	}
 	var row eventRow
 	for ok := it.First(); ok; ok = it.Next() {
-		if err = row.parse(it.Key(), it.Value()); err != nil || !visit(&row) {
+		err = row.parse(it.Key(), it.Value())
+		if err != nil || !visit(&row) {
 			break
 		}
 	}
@@ -31,7 +32,7 @@ func scanEvents(r store.Reader, from Position, through int64, visit func(*eventR
 
 // scanKeys visits, in order, the keys of a range that were live at a revision,
 // until visit returns false. Its arguments are valid only during the call.
-func scanKeys(r store.Reader, s span, revision int64, visit func(key []byte, version *summary) bool) error {
+func scanKeys(r store.Reader, s span, revision int64, visit func(key []byte, version *metadata) bool) error {
 	it, err := openKeyRows(r, s)
 	if err != nil {
 		return err
@@ -47,13 +48,14 @@ func openKeyRows(r store.Reader, s span) (store.Iterator, error) {
 	return r.Scan(appendKeyPrefix(nil, s.from), to)
 }
 
-func walkKeys(it store.Iterator, revision int64, visit func([]byte, *summary) bool) error {
+func walkKeys(it store.Iterator, revision int64, visit func([]byte, *metadata) bool) error {
 	var key, prefix []byte
-	var version summary
+	var version metadata
 	for more := it.First(); more; {
 		var at Position
 		var ok bool
-		if key, at, ok = parseKeyRowKey(key[:0], it.Key()); !ok {
+		key, at, ok = parseKeyRowKey(key[:0], it.Key())
+		if !ok {
 			return damaged(it.Key())
 		}
 		prefix = append(prefix[:0], it.Key()[:len(it.Key())-positionBytes]...)
@@ -62,7 +64,8 @@ func walkKeys(it store.Iterator, revision int64, visit func([]byte, *summary) bo
 			continue
 		}
 		if len(it.Value()) > 0 {
-			if version, _, ok = parseSummary(it.Value()); !ok || version.at != at {
+			version, _, ok = parseMetadata(it.Value())
+			if !ok || version.at != at {
 				return damaged(it.Key())
 			}
 			if !visit(key, &version) {
@@ -121,7 +124,7 @@ func (l *loader) whole(r record) record {
 		return r
 	}
 	var row eventRow
-	if !l.load(r.summary().at, &row) {
+	if !l.load(r.metadata().at, &row) {
 		return r
 	}
 	if r.Compare(row.kv.key) != 0 || len(row.encoded) != r.wholeSize() {

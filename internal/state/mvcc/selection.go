@@ -201,7 +201,7 @@ func (s *Selection) readStored(yield func(record) bool) {
 		return
 	}
 	stopped := false
-	err := scanKeys(s.values.store, s.keys.asRange(), s.values.revision, func(key []byte, version *summary) bool {
+	err := scanKeys(s.values.store, s.keys.asRange(), s.values.revision, func(key []byte, version *metadata) bool {
 		left--
 		stopped = !yield(versionIn(&s.tree, key, version))
 		return left > 0 && !stopped
@@ -217,8 +217,8 @@ func (s *Selection) readStored(yield func(record) bool) {
 
 // versionIn returns a version of a key: the tree's own record, with whatever value
 // that holds, if the tree has the same version.
-func versionIn(t *tree, key []byte, version *summary) record {
-	if r, _ := t.Get(key); r.summary().at == version.at {
+func versionIn(t *tree, key []byte, version *metadata) record {
+	if r, _ := t.Get(key); r.metadata().at == version.at {
 		return r
 	}
 	return version.record(key)

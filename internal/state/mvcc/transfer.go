@@ -59,13 +59,13 @@ func (im *Importer) Add(b store.Batch, row Row) error {
 	im.last = at
 	if row.Deleted {
 		previous, _ := im.w.now.live.Delete(kv.key)
-		im.w.writeDeletion(b, kv.key, at, previous.summary())
+		im.w.writeDeletion(b, kv.key, at, previous.metadata())
 		im.w.writeKey(b, newTombstone(kv.key, at), true)
 		return nil
 	}
 	current := newRecord(&kv, at.Sub, kv.size())
 	previous, _ := im.w.now.live.Set(current.withoutValue())
-	im.w.writeEvent(b, &eventRow{at: at, previous: previous.summary(), encoded: current.encoded()})
+	im.w.writeEvent(b, &eventRow{at: at, previous: previous.metadata(), encoded: current.encoded()})
 	im.w.writeKey(b, current, false)
 	return nil
 }

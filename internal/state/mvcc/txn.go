@@ -24,14 +24,16 @@ type step struct {
 }
 
 func (v *View) plan(r *pb.TxnRequest) (*plan, error) {
-	p, ops := &plan{succeeded: true}, r.GetSuccess()
+	p := &plan{succeeded: true}
+	ops := r.GetSuccess()
 	for _, c := range r.GetCompare() {
 		holds, err := v.holds(c)
 		if err != nil {
 			return nil, err
 		}
 		if !holds {
-			p.succeeded, ops = false, r.GetFailure()
+			p.succeeded = false
+			ops = r.GetFailure()
 			break
 		}
 	}
@@ -40,7 +42,8 @@ func (v *View) plan(r *pb.TxnRequest) (*plan, error) {
 		p.steps[i].op = op
 		if nested := op.GetRequestTxn(); nested != nil {
 			var err error
-			if p.steps[i].nested, err = v.plan(nested); err != nil {
+			p.steps[i].nested, err = v.plan(nested)
+			if err != nil {
 				return nil, err
 			}
 		}

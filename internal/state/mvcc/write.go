@@ -135,7 +135,8 @@ func (w *Writer) runDelete(in Request, r *pb.DeleteRangeRequest) (*pb.DeleteRang
 	response := &pb.DeleteRangeResponse{Header: header(w.Revision()), Deleted: int64(len(doomed))}
 	if r.PrevKv {
 		var err error
-		if response.PrevKvs, err = w.keyValues(doomed); err != nil {
+		response.PrevKvs, err = w.keyValues(doomed)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -143,7 +144,8 @@ func (w *Writer) runDelete(in Request, r *pb.DeleteRangeRequest) (*pb.DeleteRang
 }
 
 func (w *Writer) keyValues(records []record) ([]*mvccpb.KeyValue, error) {
-	kvs, values := make([]*mvccpb.KeyValue, len(records)), w.now.loader()
+	kvs := make([]*mvccpb.KeyValue, len(records))
+	values := w.now.loader()
 	for i, r := range records {
 		kv := values.whole(r).fields()
 		kvs[i] = kv.proto()

@@ -53,7 +53,7 @@ func Open(r store.Reader, cacheBytes int64) (*Writer, error) {
 		cache:    valueCache{budget: cacheBytes - cacheBytes/8},
 		bulkKeys: 1024,
 	}
-	err = scanKeys(r, span{}, math.MaxInt64, func(key []byte, version *summary) bool {
+	err = scanKeys(r, span{}, math.MaxInt64, func(key []byte, version *metadata) bool {
 		w.now.live.Append(version.record(key))
 		return true
 	})
@@ -145,7 +145,8 @@ func (w *Writer) nextPosition() Position {
 
 func (w *Writer) endRevision() {
 	if w.changes > 0 {
-		w.changes, w.superseded = 0, append(w.superseded, w.now.totals.superseded)
+		w.changes = 0
+		w.superseded = append(w.superseded, w.now.totals.superseded)
 	}
 }
 
@@ -156,11 +157,12 @@ func (w *Writer) put(b store.Batch, key, value []byte, lease int64) record {
 	kv := keyValue{key: key, value: value, create: at.Revision, mod: at.Revision, version: 1, lease: lease}
 	if previous != nil {
 		old := previous.fields()
-		kv.create, kv.version = old.create, old.version+1
+		kv.create = old.create
+		kv.version = old.version + 1
 	}
 	current := newRecord(&kv, at.Sub, kv.size())
 	w.replace(previous, current)
-	w.writeEvent(b, &eventRow{at: at, previous: previous.summary(), encoded: current.encoded()})
+	w.writeEvent(b, &eventRow{at: at, previous: previous.metadata(), encoded: current.encoded()})
 	w.report(newEvent(at, current, previous, false))
 	return previous
 }
@@ -172,7 +174,7 @@ func (w *Writer) delete(b store.Batch, key []byte) {
 	}
 	at := w.nextPosition()
 	w.account(previous, nil)
-	w.writeDeletion(b, key, at, previous.summary())
+	w.writeDeletion(b, key, at, previous.metadata())
 	w.report(newEvent(at, newTombstone(key, at), previous, true))
 }
 
@@ -194,15 +196,16 @@ func (w *Writer) account(previous, current record) {
 }
 
 func (w *Writer) writeKey(b store.Batch, r record, deleted bool) {
-	version := r.summary()
-	w.rowKey, w.rowValue = appendKeyRowKey(w.rowKey[:0], r.Key(), version.at), w.rowValue[:0]
+	version := r.metadata()
+	w.rowKey = appendKeyRowKey(w.rowKey[:0], r.Key(), version.at)
+	w.rowValue = w.rowValue[:0]
 	if !deleted {
 		w.rowValue = version.appendTo(w.rowValue)
 	}
 	b.Set(w.rowKey, w.rowValue)
 }
 
-func (w *Writer) writeDeletion(b store.Batch, key []byte, at Position, previous summary) {
+func (w *Writer) writeDeletion(b store.Batch, key []byte, at Position, previous metadata) {
 	w.deletedKey = appendBytes(w.deletedKey[:0], tagKey, key)
 	w.writeEvent(b, &eventRow{at: at, deleted: true, previous: previous, encoded: w.deletedKey})
 }
@@ -217,7 +220,8 @@ func (w *Writer) writeEvent(b store.Batch, row *eventRow) {
 		t.superseded += logicalSize(len(row.encoded))
 	}
 	row.superseded = t.superseded
-	w.rowKey, w.rowValue = appendEventKey(w.rowKey[:0], row.at), row.appendTo(w.rowValue[:0])
+	w.rowKey = appendEventKey(w.rowKey[:0], row.at)
+	w.rowValue = row.appendTo(w.rowValue[:0])
 	b.Set(w.rowKey, w.rowValue)
 }
 

@@ -115,7 +115,7 @@ func (h *Hub) dispatch() {
 	for h.dispatched.history.view != view {
 		first := h.dispatched.history.revision() + 1
 		h.dispatched = h.dispatched.next.Load()
-		h.touch(h.dispatched, first)
+		h.touchAll(h.dispatched, first)
 	}
 	h.history.Store(h.dispatched.history)
 
@@ -135,25 +135,25 @@ func (h *Hub) dispatch() {
 	}
 }
 
-// touch marks the groups that a notice concerns. Its revisions start at first.
-func (h *Hub) touch(n *notice, first int64) {
+// touchAll notes the groups that a notice concerns. Its revisions start at first.
+func (h *Hub) touchAll(n *notice, first int64) {
 	last := n.history.revision()
 	if len(n.events) == 0 && first <= last {
 		// A snapshot skipped these revisions, and they may concern anyone.
-		h.index.root.each(func(g *group) { h.mark(g, first, last) })
+		h.index.root.each(func(g *group) { h.touch(g, first, last) })
 	}
 	for i := range n.events {
 		e := &n.events[i]
-		mark := func(g *group) { h.mark(g, e.Revision, e.Revision) }
+		touch := func(g *group) { h.touch(g, e.Revision, e.Revision) }
 		if e.Bulk != nil {
-			h.index.root.visitBulk(e.Bulk, 0, mark)
+			h.index.root.visitBulk(e.Bulk, 0, touch)
 		} else {
-			h.index.root.visit(e.Key, mark)
+			h.index.root.visit(e.Key, touch)
 		}
 	}
 }
 
-func (h *Hub) mark(g *group, first, last int64) {
+func (h *Hub) touch(g *group, first, last int64) {
 	if g.first == 0 {
 		g.first = first
 		h.touched = append(h.touched, g)

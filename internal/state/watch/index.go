@@ -70,7 +70,8 @@ func (x *index) add(w *watcher, s span) {
 		left, right := split(x.root, s)
 		x.root = join(join(left, g), right)
 	}
-	w.group, w.slot = g, len(g.watchers)
+	w.group = g
+	w.slot = len(g.watchers)
 	g.watchers = append(g.watchers, w)
 }
 
