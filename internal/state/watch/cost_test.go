@@ -8,6 +8,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/tenure-db/tenure/internal/state/mvcc"
+	"github.com/tenure-db/tenure/internal/storage/pebblestore"
+	"github.com/tenure-db/tenure/internal/storage/store"
 	"github.com/tenure-db/tenure/internal/wire"
 )
 
@@ -70,6 +72,26 @@ func TestQuietWatchersCatchUpForTheCostOfOnePass(t *testing.T) {
 	}
 }
 
+// Each turn starts from a restart, which is not timed.
+func BenchmarkResume1000QuietWatchers(b *testing.B) {
+	rows, err := pebblestore.Open(b.TempDir(), pebblestore.Options{CacheBytes: 48 << 20})
+	if err != nil {
+		b.Fatal(err)
+	}
+	m := newMemberOn(b, rows, Options{}, 0)
+	defer func() { m.must(rows.Close()) }()
+	m.fill("quiet", 1000, 1000)
+	start := m.revision() + 1
+	m.fill("busy", 50_000, 1000)
+	m.must(rows.Flush())
+	for b.Loop() {
+		b.StopTimer()
+		m.start(Options{}, 0)
+		b.StartTimer()
+		m.onManyStreams(func(i int) Request { return Request{Key: []byte(numbered("quiet", i)), Start: start} })
+	}
+}
+
 func (m *testMember) onOneStream(request func(int) Request) int {
 	var requests []Request
 	for i := range 1000 {
@@ -103,7 +125,7 @@ func (m *testMember) inTurn(request func(int) Request) (events int) {
 func TestBulkDeletionReachesExactlyItsWatchersWholeOrInPieces(t *testing.T) {
 	const keys, pieceBytes = 3000, 16 << 10
 	for _, ringBytes := range []int64{1, 1 << 30} {
-		m := newMemberWithCache(t, Options{RingBytes: ringBytes}, 1000)
+		m := newMemberOn(t, store.NewMemory(), Options{RingBytes: ringBytes}, 1000)
 		m.fill("k", keys, keys)
 		all := prefixed("k", 0)
 		all.PrevKV = true

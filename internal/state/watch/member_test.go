@@ -36,11 +36,11 @@ type testMember struct {
 }
 
 func newMember(t failer, o Options) *testMember {
-	return newMemberWithCache(t, o, 1<<20)
+	return newMemberOn(t, store.NewMemory(), o, 1<<20)
 }
 
-func newMemberWithCache(t failer, o Options, cacheBytes int64) *testMember {
-	m := &testMember{t: t, rows: &storetest.Counter{Store: store.NewMemory()}}
+func newMemberOn(t failer, rows store.Store, o Options, cacheBytes int64) *testMember {
+	m := &testMember{t: t, rows: &storetest.Counter{Store: rows}}
 	cluster, err := member.Initial("test", map[string][]string{"a": {"http://127.0.0.1:1"}})
 	m.must(err)
 	m.must(state.Bootstrap(m.rows, cluster))

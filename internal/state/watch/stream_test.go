@@ -4,6 +4,8 @@ import (
 	"errors"
 	"strings"
 	"testing"
+
+	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
 var keyA = []byte("a")
@@ -68,7 +70,7 @@ func TestWatchCanStartAtTheCompactionButNotBefore(t *testing.T) {
 func TestLostPrevKVEndsTheWatchWhateverIsCachedAndNamesAStartThatWorks(t *testing.T) {
 	for _, ringBytes := range []int64{1, 1 << 20} {
 		for _, cacheBytes := range []int64{0, 1 << 20} {
-			m := newMemberWithCache(t, Options{RingBytes: ringBytes}, cacheBytes)
+			m := newMemberOn(t, store.NewMemory(), Options{RingBytes: ringBytes}, cacheBytes)
 			m.write("a=1")
 			m.write("a=2", "b=2")
 			m.write("a=3")
