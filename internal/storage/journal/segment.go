@@ -76,7 +76,7 @@ func (s *segment) writeAndSync(frame []byte, offset int64) error {
 		return err
 	}
 	if err := s.file.SyncData(); err != nil {
-		return err
+		return fmt.Errorf("sync %s: %w", s.path(), err)
 	}
 	s.syncedBytes.Store(offset + int64(len(frame)))
 	return nil

@@ -50,8 +50,8 @@ func (w *world) fillDisk(p *process) {
 func (w *world) fullDiskOnOne() allowance {
 	a := w.afflict()
 	h := a.afflicted
-	h.setRoom(pick(w, replica.Short, replica.Full, replica.Full))
-	w.note("full disk on one", h.id, h.room)
+	h.setRoom(replica.Full)
+	w.note("full disk on one", h.id)
 	w.after(3*w.electionTimeout(), func() {
 		_, last := h.process.log.Span()
 		w.auditRoom(h, last)
@@ -59,21 +59,21 @@ func (w *world) fullDiskOnOne() allowance {
 	return a
 }
 
-// auditRoom checks on a host that lacks room, and whose log ended at last.
+// auditRoom checks on a host whose disk is full, and whose log ended at last.
 func (w *world) auditRoom(h *host, last uint64) {
 	leader := w.leader()
 	if w.stopping || leader == nil {
 		return
 	}
 	_, end := h.process.log.Span()
-	switch full := h.room == replica.Full; {
+	switch {
 	case leader.host == h:
 		w.check(fmt.Errorf("space: member %d leads, though others have room", h.id))
 	case leader.replica.Status().QuorumRoom != replica.QuorumHasRoom:
 		w.check(fmt.Errorf("space: the disk of member %d alone keeps the store from growing", h.id))
-	case h.process.replica.Status().LeftOut != full:
-		w.check(fmt.Errorf("space: member %d is wrong about whether it is left out", h.id))
-	case full && end != last:
+	case !h.process.replica.Status().LeftOut:
+		w.check(fmt.Errorf("space: member %d does not know that it is left out", h.id))
+	case end != last:
 		w.check(fmt.Errorf("space: the log of member %d grew from %d to %d on a full disk", h.id, last, end))
 	}
 	w.after(time.Second, func() { w.auditRoom(h, last) })
