@@ -262,7 +262,8 @@ func (j *Journal) DiskBytes() int64 { return j.diskBytes.Load() }
 func (j *Journal) Close() (err error) {
 	if j.unsealed {
 		j.options.AwaitSpace = nil
-		if _, err = j.Append(); err == nil {
+		_, err = j.Append()
+		if err == nil {
 			err = j.watermark.file.SyncData()
 		}
 		if store.IsDiskFull(err) {
