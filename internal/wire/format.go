@@ -7,7 +7,8 @@ package wire
 const (
 	// Format1 is what every release understands.
 	Format1 uint32 = 1
-	// Format2 adds the raise itself, and a TTL on a command.
+	// Format2 adds the raise itself, a TTL on a command, the Renewed message, and
+	// new names for the log's files.
 	Format2 uint32 = 2
 	// NewestFormat is the newest that this release can apply.
 	NewestFormat = Format2

@@ -3,6 +3,7 @@
 package upgrade_test
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -11,13 +12,18 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/tenure-db/tenure/internal/storage/journal"
+	"github.com/tenure-db/tenure/internal/storage/raftlog"
 	"github.com/tenure-db/tenure/internal/testing/testbed"
 	"github.com/tenure-db/tenure/internal/version"
+	"github.com/tenure-db/tenure/internal/wire"
 	"github.com/tenure-db/tenure/test/workload"
 )
 
@@ -217,6 +223,24 @@ func TestAfterTheRaiseTheOldReleaseCanNeitherOpenNorJoin(t *testing.T) {
 		old.install(t, m)
 		wantFailedStart(t, m, "written by a newer version of Tenure")
 	}
+}
+
+func TestOldReleaseStopsAtARaiseInItsLogAndTheNewOneGoesOn(t *testing.T) {
+	c := found(t, old)
+	m := c.Members[0]
+	m.Stop()
+
+	// This is the log of a member that was rolled back before it applied the raise.
+	log, err := raftlog.Open(journal.Options{FS: vfs.Default, Dir: filepath.Join(m.DataDir, "tenure", "log")}, 0)
+	check(t, err)
+	_, last := log.Span()
+	raise := wire.Entry{Commands: []wire.Command{wire.Raise(wire.Format2)}}
+	entry := &raftpb.Entry{Index: new(last + 1), Term: new(log.HardState().Term), Data: raise.Marshal()}
+	check(t, errors.Join(log.Append(log.HardState(), []*raftpb.Entry{entry}), log.Close()))
+
+	wantFailedStart(t, m, "entry layout 2 is unknown")
+	holding.replace(t, m)
+	awaitRaise(t, m)
 }
 
 func TestSnapshotsPassBetweenTheReleasesInBothDirections(t *testing.T) {
