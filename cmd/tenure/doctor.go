@@ -10,7 +10,7 @@ import (
 )
 
 type doctorCommand struct {
-	etcdctl *etcdctlFlags
+	flags   *diagnosisFlags
 	options doctor.Options
 }
 
@@ -30,7 +30,7 @@ Exit status: 0 healthy, 1 a finding, 2 something could not be measured.`,
 		Args: cobra.ArbitraryArgs,
 		RunE: d.run,
 	}
-	d.etcdctl = addEtcdctlFlags(cmd, "127.0.0.1:2379")
+	d.flags = addDiagnosisFlags(cmd, defaultEndpoint)
 	f := cmd.Flags()
 	f.BoolVar(&d.options.Discover, "cluster", false, "Also examine the other members in the member list")
 	f.BoolVar(&d.options.SkipHash, "skip-hash", false, "Do not compare hashes, for which each member reads all its data")
@@ -46,7 +46,7 @@ func (d *doctorCommand) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return couldNotMeasure(err)
 	}
-	return d.etcdctl.conclude(cmd.OutOrStdout(), report, report.Verdict)
+	return d.flags.conclude(cmd.OutOrStdout(), report, report.Verdict)
 }
 
 func (d *doctorCommand) complete(args []string) (err error) {
@@ -56,9 +56,9 @@ func (d *doctorCommand) complete(args []string) (err error) {
 	if d.options.PrefixDepth < 1 {
 		return errors.New("--prefix-depth must be at least 1")
 	}
-	if err := d.etcdctl.resolve(); err != nil {
+	if err := d.flags.resolve(); err != nil {
 		return err
 	}
-	d.options.Targets, d.options.Access, err = d.etcdctl.cluster()
+	d.options.Targets, d.options.Access, err = d.flags.cluster()
 	return err
 }

@@ -52,14 +52,17 @@ func newSnapshotRestoreCommand() *cobra.Command {
 
 func (r *snapshotRestore) run(cmd *cobra.Command, args []string) (err error) {
 	o := r.options
-	o.Snapshot, o.Progress, o.DataDir = args[0], snapshotProgress(cmd), cmp.Or(o.DataDir, o.Name+".etcd")
+	o.Snapshot = args[0]
+	o.Progress = snapshotProgress(cmd)
+	o.DataDir = cmp.Or(o.DataDir, o.Name+".etcd")
 	if o.BumpRevision < 0 {
 		return errors.New("--bump-revision cannot be negative")
 	}
 	if (o.BumpRevision > 0) != r.markCompacted {
 		return errors.New("--bump-revision and --mark-compacted go together: give both or neither")
 	}
-	if o.InitialCluster, err = r.members(); err != nil {
+	o.InitialCluster, err = r.members()
+	if err != nil {
 		return err
 	}
 	restored, err := backup.Restore(cmd.Context(), o)

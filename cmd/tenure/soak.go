@@ -15,7 +15,7 @@ import (
 )
 
 type soakCommand struct {
-	etcdctl    *etcdctlFlags
+	flags      *diagnosisFlags
 	options    soak.Options
 	reportPath string
 }
@@ -34,6 +34,9 @@ Scenarios, all by default, which takes about seven minutes:
   snapshots  Steady writes under repeated snapshots: drift in CPU and disk
   expiry     How early or late keys go, at rest, in a burst and under faults
 
+Without --duration or --count, a scenario on a throwaway cluster goes on while it is
+inconclusive, for up to four times as long.
+
 It starts a throwaway cluster unless --endpoints or ETCDCTL_ENDPOINTS names one.
 There it keeps to its own prefix and the stated rate, cleans up, and never
 compacts or injects a fault. Ctrl-C ends the run and still gives a report.
@@ -45,9 +48,10 @@ Exit status: 0 healthy, 1 a finding, 2 inconclusive or not measured.`,
 		Args: cobra.ArbitraryArgs,
 		RunE: s.run,
 	}
-	s.etcdctl = addEtcdctlFlags(cmd)
-	f, o := cmd.Flags(), &s.options
-	f.DurationVar(&o.Duration, "duration", 0, "How long each scenario runs (default under five minutes)")
+	s.flags = addDiagnosisFlags(cmd)
+	f := cmd.Flags()
+	o := &s.options
+	f.DurationVar(&o.Duration, "duration", 0, "How long each scenario runs (default under five minutes, and longer while inconclusive)")
 	f.IntVar(&o.Rate, "rate", 0, "Operations a second (default 20 to 500 by scenario, and at most 80 with --endpoints)")
 	f.Int64Var(&o.Count, "count", 0, "End leases, locks or snapshots after this many operations")
 	f.StringVar(&o.Prefix, "prefix", "/tenure-soak/", "Where the run's keys go")
@@ -60,7 +64,8 @@ Exit status: 0 healthy, 1 a finding, 2 inconclusive or not measured.`,
 }
 
 func (s *soakCommand) run(cmd *cobra.Command, args []string) error {
-	s.options.Scenarios, s.options.Progress = args, cmd.ErrOrStderr()
+	s.options.Scenarios = args
+	s.options.Progress = cmd.ErrOrStderr()
 	if err := s.complete(cmd.Flags()); err != nil {
 		return couldNotMeasure(err)
 	}
@@ -70,7 +75,7 @@ func (s *soakCommand) run(cmd *cobra.Command, args []string) error {
 		return couldNotMeasure(err)
 	}
 	saveErr := s.save(report)
-	verdict := s.etcdctl.conclude(cmd.OutOrStdout(), report, report.Verdict)
+	verdict := s.flags.conclude(cmd.OutOrStdout(), report, report.Verdict)
 	if saveErr != nil {
 		return verdictError{probe.Worse(report.Verdict, probe.NotMeasured), "--report: " + saveErr.Error()}
 	}
@@ -78,7 +83,7 @@ func (s *soakCommand) run(cmd *cobra.Command, args []string) error {
 }
 
 func (s *soakCommand) complete(flags *pflag.FlagSet) error {
-	if err := s.etcdctl.resolve(); err != nil {
+	if err := s.flags.resolve(); err != nil {
 		return err
 	}
 	if err := s.chooseCluster(flags); err != nil {
@@ -102,11 +107,11 @@ func (s *soakCommand) chooseCluster(flags *pflag.FlagSet) (err error) {
 	if own && flags.Changed("endpoints") {
 		return errors.New("--endpoints names an existing cluster, so it cannot go with --server, --server-flag, --members or --dir")
 	}
-	if !own && len(s.etcdctl.endpoints) > 0 {
-		o.Targets, o.Access, err = s.etcdctl.cluster()
+	if !own && len(s.flags.spec.Endpoints) > 0 {
+		o.Targets, o.Access, err = s.flags.cluster()
 		return err
 	}
-	o.Access.Timeout = s.etcdctl.spec.RequestTimeout
+	o.Access.Timeout = s.flags.spec.RequestTimeout
 	if o.Server == "" {
 		o.Server, err = os.Executable()
 	}
