@@ -92,9 +92,11 @@ func sign(t testing.TB, issuer *Cert, template *x509.Certificate) Cert {
 	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	must(t, err)
-	parent, parentKey := template, any(key)
+	parent := template
+	parentKey := any(key)
 	if issuer != nil {
-		parent, parentKey = issuer.TLS.Leaf, issuer.TLS.PrivateKey
+		parent = issuer.TLS.Leaf
+		parentKey = issuer.TLS.PrivateKey
 	}
 	certDER, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), parentKey)
 	must(t, err)

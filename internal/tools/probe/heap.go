@@ -56,7 +56,8 @@ func parseHeap(r io.Reader) (Heap, error) {
 			// A long run keeps hundreds of profiles, and a substring would pin its line.
 			h.ByFunction[unique.Make(function).Value()] += unassigned
 		}
-		unassigned, leaf = 0, ""
+		unassigned = 0
+		leaf = ""
 	}
 	for lines.Scan() {
 		switch line := lines.Bytes(); {

@@ -65,7 +65,8 @@ func Dial(ctx context.Context, t Target, a Access) (*Member, *clientv3.StatusRes
 	m.base, m.http = httpClient(t, a.Client.TLS)
 
 	cfg := a.Client
-	cfg.Endpoints, cfg.Logger = []string{t.Endpoint}, zap.NewNop()
+	cfg.Endpoints = []string{t.Endpoint}
+	cfg.Logger = zap.NewNop()
 	if cfg.TLS == nil && (strings.HasPrefix(t.Endpoint, "https:") || strings.HasPrefix(t.Endpoint, "unixs:")) {
 		cfg.TLS = &tls.Config{}
 	}
@@ -83,7 +84,8 @@ func Dial(ctx context.Context, t Target, a Access) (*Member, *clientv3.StatusRes
 		MinConnectTimeout: a.Timeout,
 	})}
 	var err error
-	if m.Client, err = clientv3.New(cfg); err != nil {
+	m.Client, err = clientv3.New(cfg)
+	if err != nil {
 		return nil, nil, fmt.Errorf("connecting to %s: %w", t.Endpoint, err)
 	}
 	st, err := m.Status(ctx)

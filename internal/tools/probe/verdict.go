@@ -51,7 +51,8 @@ func (v Verdict) ExitCode() int {
 func Bytes(n float64) string {
 	units := []string{"B", "KiB", "MiB", "GiB", "TiB"}
 	for math.Abs(n) >= 1024 && len(units) > 1 {
-		n, units = n/1024, units[1:]
+		n /= 1024
+		units = units[1:]
 	}
 	if math.Abs(n) < 100 && units[0] != "B" {
 		return fmt.Sprintf("%.1f %s", n, units[0])
