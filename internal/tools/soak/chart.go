@@ -91,12 +91,15 @@ func cpuPercent(samples []Sample) []point {
 
 func (r *Result) chart(title string, a axis, extract func([]Sample) []point) chart {
 	c := chart{Title: title}
-	low, top, end := math.Inf(1), 0.001, max(r.Seconds, 1)
+	low := math.Inf(1)
+	top := 0.001
+	end := max(r.Seconds, 1)
 	series := make([][]point, len(r.Members))
 	for i, m := range r.Members {
 		series[i] = extract(m.Samples)
 		for _, p := range series[i] {
-			low, top = min(low, p.value), max(top, p.value)
+			low = min(low, p.value)
+			top = max(top, p.value)
 		}
 	}
 	bottom, step, steps := a.scale(low, top)

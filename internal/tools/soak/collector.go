@@ -11,6 +11,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/tenure-db/tenure/internal/tools/load"
 )
 
 const (
@@ -50,7 +52,7 @@ func (c *collector) export(_ any, stream grpc.ServerStream) error {
 	}
 	c.exports.Add(1)
 	if c.slow.Load() {
-		sleep(stream.Context(), slowExport)
+		_ = load.Sleep(stream.Context(), slowExport)
 	}
 	return stream.SendMsg(&emptypb.Empty{})
 }

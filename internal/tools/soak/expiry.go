@@ -8,16 +8,15 @@ import (
 	"sync"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	clientv3 "go.etcd.io/etcd/client/v3"
-
+	"github.com/tenure-db/tenure/internal/tools/load"
 	"github.com/tenure-db/tenure/internal/tools/probe"
 )
 
 const (
 	expiryTTL = 3 * time.Second
 	// A phase grants leases for this long, and then waits for them.
-	minPhase, maxPhase = 2 * time.Second, 6 * time.Second
+	minPhase = 2 * time.Second
+	maxPhase = 6 * time.Second
 	// expiryPatience is how long past its deadline a key is waited for.
 	expiryPatience = 30 * time.Second
 	// faultTimeout gives up on a member quickly enough to try another within a TTL.
@@ -45,8 +44,8 @@ var expiryPhases = []expiryPhase{
 type expiry struct {
 	*rig
 	phaseLength time.Duration
-	deadlines   deadlines
-	lastRound   int64 // the revision at which the round before ended
+	deadlines   load.Deadlines
+	compactor   load.Compactor
 }
 
 func runExpiry(ctx context.Context, r *rig) error {
@@ -54,10 +53,9 @@ func runExpiry(ctx context.Context, r *rig) error {
 		return err
 	}
 	e := &expiry{rig: r}
-	watched, blind := context.WithCancelCause(ctx)
-	defer blind(nil)
-	err := e.watchDeletions(watched, blind)
-	if err != nil {
+	watched, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	if err := e.watchDeletions(watched, abort); err != nil {
 		return err
 	}
 	phases := expiryPhases
@@ -67,56 +65,69 @@ func runExpiry(ctx context.Context, r *rig) error {
 	}
 	e.phaseLength = min(max(r.duration/time.Duration(len(phases))-expiryTTL, minPhase), maxPhase)
 	sums := make([]expiries, len(phases))
+	for i, p := range phases {
+		sums[i] = expiries{limit: p.limit, waited: expiryPatience}
+	}
 	defer r.record(ctx, 0, false)()
-	// A long run repeats the phases, which bounds the keys to be remembered.
-	rounds := max(int(r.duration/(time.Duration(len(phases))*(maxPhase+expiryTTL))), 1)
-	for round := 0; round < rounds && err == nil && (round == 0 || time.Since(r.began) < r.duration); round++ {
-		for i := 0; i < len(phases) && err == nil; i++ {
-			if round == 0 {
-				r.beginPhase(phases[i].name)
-			}
-			sums[i].limit, sums[i].waited = phases[i].limit, expiryPatience
-			err = e.runPhase(watched, phases[i], &sums[i])
+	drive := func() {
+		if err := e.runRounds(watched, phases, sums); err != nil {
+			abort(err)
 		}
-		if !r.guest() && err == nil {
+	}
+	judge := func() []Check {
+		var checks []Check
+		for i, p := range phases {
+			checks = append(checks, sums[i].judge(p.name))
+		}
+		return checks
+	}
+	r.add(r.untilConclusive(watched, drive, judge)...)
+	if ctx.Err() != nil {
+		return nil // The phases that were cut short say so.
+	}
+	return context.Cause(watched)
+}
+
+// runRounds runs every phase. A long run repeats them, which bounds the keys to be remembered.
+func (e *expiry) runRounds(ctx context.Context, phases []expiryPhase, sums []expiries) error {
+	rounds := max(int(e.duration/(time.Duration(len(phases))*(maxPhase+expiryTTL))), 1)
+	for range rounds {
+		for i, p := range phases {
+			if len(e.result.Phases) < len(phases) {
+				e.beginPhase(p.name)
+			}
+			if err := e.runPhase(ctx, p, &sums[i]); err != nil {
+				return err
+			}
+		}
+		if !e.guest() {
 			e.compact(ctx)
 		}
+		if time.Since(e.began) >= e.duration {
+			break
+		}
 	}
-	for i, p := range phases {
-		r.add(sums[i].judge(p.name))
-	}
-	if ctx.Err() != nil {
-		return nil // the phases that were cut short say so
-	}
-	return err
+	return nil
 }
 
 // watchDeletions watches through every member, so that a fault on one does not
-// delay the news. If a watch ends it calls blind, which must end ctx.
-func (e *expiry) watchDeletions(ctx context.Context, blind context.CancelCauseFunc) error {
+// delay the news. If a watch ends it calls abort, which must end ctx.
+func (e *expiry) watchDeletions(ctx context.Context, abort context.CancelCauseFunc) error {
 	for i, m := range e.members {
 		if !slices.Contains(e.voters, m) {
 			continue
 		}
-		timeout := time.AfterFunc(m.Timeout, func() { blind(context.DeadlineExceeded) })
-		events := m.Watch(ctx, e.prefix, clientv3.WithPrefix(), clientv3.WithFilterPut(), clientv3.WithCreatedNotify())
-		created := <-events
-		timeout.Stop()
-		if err := errors.Join(created.Err(), context.Cause(ctx)); err != nil {
+		deletions, err := load.WatchDeletions(ctx, m.Client, e.prefix, m.Timeout)
+		if err != nil {
 			return fmt.Errorf("watching through %s: %w", m.Endpoint, err)
 		}
 		e.background.Go(func() {
-			var err error
-			for resp := range events {
-				now := time.Now()
-				for _, event := range resp.Events {
-					if late, ok := e.deadlines.saw(string(event.Kv.Key), now); ok {
-						e.lateness.raise(i, late)
-					}
+			err := deletions.Each(func(key string, at time.Time) {
+				if late, ok := e.deadlines.Saw(key, at); ok {
+					e.lateness.raise(i, late)
 				}
-				err = resp.Err()
-			}
-			blind(errors.Join(fmt.Errorf("the watch through %s ended", m.Endpoint), err))
+			})
+			abort(errors.Join(fmt.Errorf("the watch through %s ended", m.Endpoint), err))
 		})
 	}
 	return nil
@@ -133,7 +144,7 @@ func (e *expiry) runPhase(ctx context.Context, p expiryPhase, sum *expiries) err
 		}
 		wg.Go(func() {
 			// The fault should find leases under way.
-			if sleep(ctx, time.Second) {
+			if load.Sleep(ctx, time.Second) == nil {
 				faulting, stop := context.WithTimeout(ctx, e.phaseLength-time.Second)
 				defer stop()
 				faultErr = p.fault(e.rig, faulting)
@@ -143,12 +154,8 @@ func (e *expiry) runPhase(ctx context.Context, p expiryPhase, sum *expiries) err
 	e.drive(active, e.grants(p))
 	wg.Wait()
 
-	for due, remain := e.deadlines.lastDue(); remain && time.Since(due) < expiryPatience; due, remain = e.deadlines.lastDue() {
-		if !sleep(ctx, 50*time.Millisecond) {
-			break
-		}
-	}
-	e.deadlines.settle(sum, ctx.Err() == nil)
+	e.deadlines.Wait(ctx, expiryPatience)
+	sum.settle(e.deadlines.Take(), ctx.Err() == nil)
 	if p.fault != nil && faultErr == nil {
 		faultErr = e.local.WaitHealthy(ctx)
 	}
@@ -159,9 +166,9 @@ func (e *expiry) runPhase(ctx context.Context, p expiryPhase, sum *expiries) err
 }
 
 // grants is a phase's load. In a burst, each TTL is cut to end in the same second.
-func (e *expiry) grants(p expiryPhase) load {
+func (e *expiry) grants(p expiryPhase) workload {
 	due := time.Now().Add(e.phaseLength + expiryTTL)
-	l := load{rate: e.rate, op: func(ctx context.Context, m *probe.Member, _ int64) error {
+	l := workload{rate: e.rate, op: func(ctx context.Context, m *probe.Member, _ int64) error {
 		ttl := expiryTTL
 		if p.burst {
 			ttl = max(time.Until(due), expiryTTL)
@@ -171,55 +178,46 @@ func (e *expiry) grants(p expiryPhase) load {
 			ctx, cancel = context.WithTimeout(ctx, faultTimeout)
 			defer cancel()
 		}
-		_, _, err := e.plant(ctx, m, ttl)
+		_, err := e.plant(ctx, m, ttl)
 		return err
 	}}
 	if p.burst && !e.guest() {
-		l.rate, l.count = max(e.rate, burstLeases/2), burstLeases
+		l.rate = max(e.rate, burstLeases/2)
+		l.count = burstLeases
 	}
 	return l
 }
 
 // plant puts a key on a new lease, and expects it to go.
-func (e *expiry) plant(ctx context.Context, m *probe.Member, ttl time.Duration) (clientv3.LeaseID, string, error) {
+func (e *expiry) plant(ctx context.Context, m *probe.Member, ttl time.Duration) (load.Lease, error) {
 	sent := time.Now()
-	id, key, ttl, err := e.grant(ctx, m, ttl)
+	id, key, granted, err := e.grant(ctx, m, ttl)
 	if err != nil {
-		return 0, "", err
+		return load.Lease{}, err
 	}
-	e.deadlines.expect(key, sent.Add(ttl), time.Now().Add(ttl))
-	if _, err := m.Put(ctx, key, "v", clientv3.WithLease(id)); err != nil {
-		e.deadlines.forget(key)
-		return 0, "", fmt.Errorf("put: %w", err)
+	lease := load.Lease{ID: int64(id), Key: key, TTL: granted}
+	if err := e.deadlines.Attach(ctx, m.ActiveConnection(), lease, sent); err != nil {
+		return load.Lease{}, err
 	}
-	return id, key, nil
+	return lease, nil
 }
 
 // hold renews one lease through the members in turn, and then lets it expire.
 // It is these keys that a deposed leader deletes early.
 func (e *expiry) hold(ctx context.Context, turn int) {
-	var id clientv3.LeaseID
-	var key string
-	for ok := true; ok; ok = sleep(ctx, 300*time.Millisecond) {
+	var lease load.Lease
+	for {
 		turn++
 		m := e.voters[turn%len(e.voters)]
-		request, cancel := context.WithTimeout(context.WithoutCancel(ctx), faultTimeout)
-		if id == 0 {
-			id, key, _ = e.plant(request, m, expiryTTL) // tried again on the next turn
+		if lease.ID == 0 {
+			request, cancel := context.WithTimeout(context.WithoutCancel(ctx), faultTimeout)
+			lease, _ = e.plant(request, m, expiryTTL) // It is tried again on the next turn.
 			cancel()
-			continue
-		}
-		sent := time.Now()
-		resp, err := m.KeepAliveOnce(request, id)
-		cancel()
-		switch {
-		case errors.Is(err, rpctypes.ErrLeaseNotFound):
+		} else if !e.deadlines.Renew(ctx, m.ActiveConnection(), lease, faultTimeout) {
 			return
-		case err != nil:
-			e.deadlines.extend(key, time.Time{}, time.Now().Add(expiryTTL))
-		default:
-			ttl := time.Duration(resp.TTL) * time.Second
-			e.deadlines.extend(key, sent.Add(ttl), time.Now().Add(ttl))
+		}
+		if load.Sleep(ctx, 300*time.Millisecond) != nil {
+			return
 		}
 	}
 }
@@ -228,12 +226,5 @@ func (e *expiry) hold(ctx context.Context, turn int) {
 func (e *expiry) compact(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, e.o.Access.Timeout)
 	defer cancel()
-	st, err := e.voters[0].Status(ctx)
-	if err != nil {
-		return
-	}
-	if e.lastRound > 0 {
-		_, _ = e.voters[0].Compact(ctx, e.lastRound) // the next round makes up for a failure
-	}
-	e.lastRound = st.Header.GetRevision()
+	_ = e.compactor.Step(ctx, e.voters[0].ActiveConnection()) // The next round makes up for a failure.
 }

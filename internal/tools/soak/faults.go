@@ -2,9 +2,10 @@ package soak
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
+
+	"github.com/tenure-db/tenure/internal/tools/load"
 )
 
 // Faults act on the processes in r.local, which exists only for a cluster that
@@ -12,56 +13,34 @@ import (
 
 const movePause = 1500 * time.Millisecond
 
-// leader returns the index of the member that says it leads.
-func (r *rig) leader(ctx context.Context) (int, error) {
-	for ok := true; ok; ok = sleep(ctx, 50*time.Millisecond) {
-		for i, m := range r.members {
-			if st, err := m.Status(ctx); err == nil && st.Leader == r.ids[i] {
-				return i, nil
-			}
-		}
+func (r *rig) ownCluster() load.Cluster {
+	c := load.Cluster{Cluster: r.local}
+	for _, m := range r.members {
+		c.Conns = append(c.Conns, m.ActiveConnection())
 	}
-	return 0, errors.New("no member leads")
+	return c
 }
 
+// moveLeaders fails only if no move succeeded.
 func (r *rig) moveLeaders(ctx context.Context) error {
-	var failure error
-	moves := 0
-	for ok := true; ok; ok = sleep(ctx, movePause) {
-		i, err := r.leader(ctx)
-		if err == nil {
-			_, err = r.members[i].MoveLeader(ctx, r.ids[(i+1)%len(r.ids)])
-		}
-		if failure = err; err == nil {
-			moves++
-		}
-	}
-	if moves == 0 {
-		return fmt.Errorf("moving the leader: %w", failure)
+	var err error
+	moved := false
+	load.Repeat(ctx, movePause, func() {
+		err = r.ownCluster().MoveLeader(ctx)
+		moved = moved || err == nil
+	})
+	if !moved {
+		return fmt.Errorf("moving the leader: %w", err)
 	}
 	return nil
 }
 
 func (r *rig) killLeader(ctx context.Context) error {
-	i, err := r.leader(ctx)
-	if err != nil {
-		return err
-	}
-	r.local.Members[i].Kill()
-	<-ctx.Done()
-	return r.local.Members[i].Start()
+	return r.ownCluster().KillLeader(ctx, maxPhase)
 }
 
 // pauseLeader stops the leader for longer than a TTL, so that it wakes to find
 // every lease overdue by its own clock.
 func (r *rig) pauseLeader(ctx context.Context) error {
-	i, err := r.leader(ctx)
-	if err != nil {
-		return err
-	}
-	if err := r.local.Members[i].Pause(); err != nil {
-		return err
-	}
-	sleep(ctx, expiryTTL+time.Second)
-	return r.local.Members[i].Resume()
+	return r.ownCluster().PauseLeader(ctx, expiryTTL+time.Second)
 }

@@ -149,7 +149,8 @@ func (s stretch) judgeCPU() Check {
 		if ops == 0 {
 			return s.check(name, probe.Inconclusive, "the load stalled during the run")
 		}
-		cost[i], grain = (last.value-first.value)/ops, max(grain, 2*cpuTick/ops)
+		cost[i] = (last.value - first.value) / ops
+		grain = max(grain, 2*cpuTick/ops)
 	}
 	micros := func(v float64) time.Duration { return time.Duration(v * float64(time.Second)).Round(time.Microsecond) }
 	span := fmt.Sprintf("%v a %s at first, %v at the end", micros(cost[0]), s.unit, micros(cost[windows-1]))
@@ -175,13 +176,17 @@ func judgeRequests(succeeded int64, f failures) Check {
 	c := Check{Name: "requests"}
 	switch {
 	case f.failed > 0 && succeeded == 0:
-		c.Verdict, c.Detail = probe.NotMeasured, fmt.Sprintf("none succeeded: %v", f.first)
+		c.Verdict = probe.NotMeasured
+		c.Detail = fmt.Sprintf("none succeeded: %v", f.first)
 	case f.failed > 0:
-		c.Verdict, c.Detail = probe.Finding, fmt.Sprintf("%d failed, %d of them by timeout; the first: %v", f.failed, f.timeouts, f.first)
+		c.Verdict = probe.Finding
+		c.Detail = fmt.Sprintf("%d failed, %d of them by timeout; the first: %v", f.failed, f.timeouts, f.first)
 	case succeeded == 0:
-		c.Verdict, c.Detail = probe.Inconclusive, tooShort
+		c.Verdict = probe.Inconclusive
+		c.Detail = tooShort
 	default:
-		c.Verdict, c.Detail = probe.OK, "none failed or timed out"
+		c.Verdict = probe.OK
+		c.Detail = "none failed or timed out"
 	}
 	return c
 }
@@ -206,7 +211,8 @@ func judgeLeftovers(l leftovers) Check {
 	case l.keys > 0:
 		c.Detail = fmt.Sprintf("none is listed, but %d keys outlived their leases", l.keys)
 	default:
-		c.Verdict, c.Detail = probe.OK, fmt.Sprintf("no member lists one %v after the load, and no key remains", waited)
+		c.Verdict = probe.OK
+		c.Detail = fmt.Sprintf("no member lists one %v after the load, and no key remains", waited)
 	}
 	return c
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tenure-db/tenure/internal/tools/load"
 	"github.com/tenure-db/tenure/internal/tools/probe"
 )
 
@@ -193,22 +194,22 @@ func TestLeftoverLeasesAreAFinding(t *testing.T) {
 func TestExpiryVerdictFollowsEachKeysDeadline(t *testing.T) {
 	due := time.Now()
 	// Keys 0 to 99 are due within 100 ms of due, and go at the offset given.
-	judge := func(goes func(d *deadlines, key string, i int) (time.Duration, bool)) Check {
-		var d deadlines
+	judge := func(goes func(d *load.Deadlines, key string, i int) (time.Duration, bool)) Check {
+		var d load.Deadlines
 		for i := range 100 {
 			key := string(rune(i))
-			d.expect(key, due, due.Add(100*time.Millisecond))
+			d.Expect(key, due, due.Add(100*time.Millisecond))
 			if offset, ok := goes(&d, key, i); ok {
-				d.saw(key, due.Add(offset))
-				d.saw(key, due.Add(time.Hour)) // a paused member's watcher
+				d.Saw(key, due.Add(offset))
+				d.Saw(key, due.Add(time.Hour)) // a paused member's watcher
 			}
 		}
 		sum := expiries{limit: 250 * time.Millisecond}
-		d.settle(&sum, true)
+		sum.settle(d.Take(), true)
 		return sum.judge("at rest")
 	}
 	first := func(n int, offset time.Duration) Check {
-		return judge(func(_ *deadlines, _ string, i int) (time.Duration, bool) {
+		return judge(func(_ *load.Deadlines, _ string, i int) (time.Duration, bool) {
 			if i < n {
 				return offset, true
 			}
@@ -219,13 +220,13 @@ func TestExpiryVerdictFollowsEachKeysDeadline(t *testing.T) {
 	expect(t, "one hiccup", first(5, time.Second), probe.OK, "900ms at worst")
 	expect(t, "late", first(6, time.Second), probe.Finding, "6 of 100 keys went over 250ms late")
 	expect(t, "early", first(1, -time.Second), probe.Finding, "1 of 100 keys went early, by up to 1s")
-	expect(t, "stuck", judge(func(_ *deadlines, _ string, i int) (time.Duration, bool) { return 0, i > 0 }), probe.Finding, "1 of 100 keys were still there")
-	expect(t, "renewal ignored", judge(func(d *deadlines, key string, _ int) (time.Duration, bool) {
-		d.extend(key, due.Add(time.Second), due.Add(time.Second))
+	expect(t, "stuck", judge(func(_ *load.Deadlines, _ string, i int) (time.Duration, bool) { return 0, i > 0 }), probe.Finding, "1 of 100 keys were still there")
+	expect(t, "renewal ignored", judge(func(d *load.Deadlines, key string, _ int) (time.Duration, bool) {
+		d.Extend(key, due.Add(time.Second), due.Add(time.Second))
 		return 0, true
 	}), probe.Finding, "early")
-	expect(t, "renewal unanswered", judge(func(d *deadlines, key string, i int) (time.Duration, bool) {
-		d.extend(key, time.Time{}, due.Add(time.Second))
+	expect(t, "renewal unanswered", judge(func(d *load.Deadlines, key string, i int) (time.Duration, bool) {
+		d.Extend(key, time.Time{}, due.Add(time.Second))
 		return time.Duration(i%2) * time.Second, true
 	}), probe.OK, "none early")
 	expect(t, "no keys", new(expiries).judge("at rest"), probe.Inconclusive, "only 0")

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tenure-db/tenure/internal/tools/load"
 	"github.com/tenure-db/tenure/internal/tools/probe"
 )
 
@@ -21,18 +22,30 @@ type expiries struct {
 	waited                   time.Duration // how long the stuck were waited for
 }
 
-// add counts a key that was seen to go. The server started its TTL at some
-// moment between request and reply, so the true deadline lies between the two
-// given, and the server gets the benefit of the doubt on both sides.
-func (e *expiries) add(notBefore, notAfter, seen time.Time) {
+// settle counts a phase's keys. Those that remain are stuck if they were waited for.
+func (e *expiries) settle(deadlines []load.Deadline, waited bool) {
+	for _, d := range deadlines {
+		if !d.Seen.IsZero() {
+			e.add(d)
+		} else if waited {
+			e.stuck++
+		}
+	}
+}
+
+// add counts a key that was seen to go. The server gets the benefit of the
+// doubt on both sides of its deadline.
+func (e *expiries) add(d load.Deadline) {
 	e.gone++
 	// Two machines' clocks run at slightly different rates.
 	const drift = 5 * time.Millisecond
-	if early := notBefore.Sub(seen); early > drift {
-		e.early, e.earliest = e.early+1, max(e.earliest, early)
+	if early := d.NotBefore.Sub(d.Seen); early > drift {
+		e.early++
+		e.earliest = max(e.earliest, early)
 	}
-	late := max(seen.Sub(notAfter), 0)
-	e.total, e.latest = e.total+late, max(e.latest, late)
+	late := max(d.Seen.Sub(d.NotAfter), 0)
+	e.total += late
+	e.latest = max(e.latest, late)
 	if late > e.limit {
 		e.late++
 	}
@@ -49,91 +62,15 @@ func (e *expiries) judge(name string) Check {
 	case e.stuck > 0:
 		c.Detail = fmt.Sprintf("%d of %d keys were still there %v after they were due", e.stuck, e.gone+e.stuck, e.waited)
 	case e.gone < minKeys:
-		c.Verdict, c.Detail = probe.Inconclusive, fmt.Sprintf("only %d keys were measured", e.gone)
+		c.Verdict = probe.Inconclusive
+		c.Detail = fmt.Sprintf("only %d keys were measured", e.gone)
 	case float64(e.late) > lateShare*float64(e.gone):
 		c.Detail = fmt.Sprintf("%d of %d keys went over %v late: %s", e.late, e.gone, e.limit, spread)
 	default:
-		c.Verdict, c.Detail = probe.OK, fmt.Sprintf("%d keys, none early, %s (limit %v)", e.gone, spread, e.limit)
+		c.Verdict = probe.OK
+		c.Detail = fmt.Sprintf("%d keys, none early, %s (limit %v)", e.gone, spread, e.limit)
 	}
 	return c
-}
-
-// deadlines follows the keys of the current phase until they go.
-type deadlines struct {
-	mu   sync.Mutex
-	keys map[string]*deadline
-}
-
-type deadline struct {
-	notBefore, notAfter time.Time
-	seen                time.Time // by any member's watcher
-}
-
-func (d *deadlines) expect(key string, notBefore, notAfter time.Time) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.keys == nil {
-		d.keys = map[string]*deadline{}
-	}
-	d.keys[key] = &deadline{notBefore: notBefore, notAfter: notAfter}
-}
-
-// extend records a renewal. One that went unanswered may still have taken
-// effect: it passes a zero notBefore.
-func (d *deadlines) extend(key string, notBefore, notAfter time.Time) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if k := d.keys[key]; k != nil {
-		if k.notAfter = notAfter; !notBefore.IsZero() {
-			k.notBefore = notBefore
-		}
-	}
-}
-
-func (d *deadlines) forget(key string) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	delete(d.keys, key)
-}
-
-// saw records a deletion and returns how late it is.
-func (d *deadlines) saw(key string, now time.Time) (late time.Duration, known bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	k := d.keys[key]
-	if k == nil {
-		return 0, false
-	}
-	if k.seen.IsZero() {
-		k.seen = now
-	}
-	return max(now.Sub(k.notAfter), 0), true
-}
-
-// lastDue returns the latest deadline among the keys that remain, or false if none does.
-func (d *deadlines) lastDue() (due time.Time, remain bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, k := range d.keys {
-		if k.seen.IsZero() && k.notAfter.After(due) {
-			due = k.notAfter
-		}
-	}
-	return due, !due.IsZero()
-}
-
-// settle ends the phase. Keys that remain are stuck if they were waited for.
-func (d *deadlines) settle(into *expiries, waited bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, k := range d.keys {
-		if !k.seen.IsZero() {
-			into.add(k.notBefore, k.notAfter, k.seen)
-		} else if waited {
-			into.stuck++
-		}
-	}
-	d.keys = nil
 }
 
 // peaks holds each member's worst lateness since it was last sampled.

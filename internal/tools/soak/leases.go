@@ -8,6 +8,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/tenure-db/tenure/internal/tools/load"
 	"github.com/tenure-db/tenure/internal/tools/probe"
 )
 
@@ -26,17 +27,15 @@ func runLeases(ctx context.Context, r *rig) error {
 	r.tendHistory(ctx)
 	l := r.steady(r.cycleLease)
 	l.hold = r.expiryBehind(ctx)
-	if r.o.Duration == 0 && r.o.Count == 0 {
+	if r.defaultLength() {
 		l.count = ampleLeases
 	}
 
 	stop := r.record(ctx, l.length(), true)
-	r.drive(ctx, l)
+	judge := r.judgeMembers(0, func(s stretch) []Check { return []Check{s.judgeLeaseMemory()} })
+	r.add(r.untilConclusive(ctx, func() { r.drive(ctx, l) }, judge)...)
 	stop()
 
-	for _, s := range r.stretches(0) {
-		r.add(s.judgeLeaseMemory())
-	}
 	r.add(judgeRequests(r.tally.ops.Load(), r.tally.failures()))
 	r.checkLeftovers(ctx, leaseTTL)
 	return nil
@@ -78,7 +77,7 @@ func (r *rig) expiryBehind(ctx context.Context) func() bool {
 	limit := int64(r.rate) * int64((leaseTTL + time.Second).Seconds())
 	var behind atomic.Bool
 	r.background.Go(func() {
-		for sleep(ctx, 250*time.Millisecond) {
+		for load.Sleep(ctx, 250*time.Millisecond) == nil {
 			keys, err := r.countKeys(ctx)
 			behind.Store(err == nil && keys > limit)
 		}

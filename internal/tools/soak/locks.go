@@ -24,15 +24,15 @@ func runLocks(ctx context.Context, r *rig) error {
 	l := r.steady(r.cycleLock)
 
 	stop := r.record(ctx, l.length(), true)
-	r.drive(ctx, l)
+	judge := r.judgeMembers(0, func(s stretch) []Check {
+		return append([]Check{s.judgeMemory("memory"), s.judgeCPU()}, s.judgeStorage()...)
+	})
+	checks := r.untilConclusive(ctx, func() { r.drive(ctx, l) }, judge)
 	stop()
 
 	r.add(judgeRequests(r.tally.ops.Load(), r.tally.failures()))
 	r.checkLeftovers(ctx, lockTTL)
-	for _, s := range r.stretches(0) {
-		r.add(s.judgeMemory("memory"), s.judgeCPU())
-		r.add(s.judgeStorage()...)
-	}
+	r.add(checks...)
 	return nil
 }
 

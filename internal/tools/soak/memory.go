@@ -44,9 +44,11 @@ func (s stretch) judgeMemory(name string) Check {
 	if s.cached {
 		w = levelBlockCache(w)
 	}
-	t, functions := findTrend(w, liveHeapTolerance), functionTrends(w)
+	t := findTrend(w, liveHeapTolerance)
+	functions := functionTrends(w)
 	if leaked := steadyGrowth(functions); t.shape != rising && leaked > 0 {
-		t.shape, t.to = rising, t.from+leaked
+		t.shape = rising
+		t.to = t.from + leaked
 	}
 	c := s.judgeTrend(name, gauge, t)
 	if c.Verdict != probe.OK {
@@ -69,7 +71,8 @@ func levelBlockCache(w [windows][]point) (levelled [windows][]point) {
 	for i, window := range w {
 		for _, p := range window {
 			if held := p.heap.ByFunction[blockAllocator]; held > 0 && held < peak {
-				p.value, p.heap.ByFunction = p.value+peak-held, maps.Clone(p.heap.ByFunction)
+				p.value += peak - held
+				p.heap.ByFunction = maps.Clone(p.heap.ByFunction)
 				p.heap.ByFunction[blockAllocator] = peak
 			}
 			levelled[i] = append(levelled[i], p)
@@ -103,7 +106,8 @@ func functionTrends(w [windows][]point) map[string]trend {
 func steadyGrowth(functions map[string]trend) float64 {
 	var steady, net float64
 	for _, t := range functions {
-		if net += t.to - t.from; t.shape == rising {
+		net += t.to - t.from
+		if t.shape == rising {
 			steady += t.to - t.from
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/tenure-db/tenure/internal/tools/load"
 	"github.com/tenure-db/tenure/internal/tools/probe"
 )
 
@@ -93,15 +94,21 @@ func (r *rig) checkLeftovers(ctx context.Context, ttl time.Duration) {
 
 func (r *rig) findLeftovers(ctx context.Context, patience time.Duration) (l leftovers, err error) {
 	var ids []int64
-	for ended := time.Now(); ; sleep(ctx, 500*time.Millisecond) {
-		if ids, err = r.listed(ctx); err != nil {
+	ended := time.Now()
+	for {
+		ids, err = r.listed(ctx)
+		if err != nil {
 			return l, err
 		}
-		if l.listed, l.waited = len(ids), time.Since(ended); l.listed == 0 || l.waited > patience {
+		l.listed = len(ids)
+		l.waited = time.Since(ended)
+		if l.listed == 0 || l.waited > patience {
 			break
 		}
+		_ = load.Sleep(ctx, 500*time.Millisecond)
 	}
-	if l.keys, err = r.countKeys(ctx); err != nil {
+	l.keys, err = r.countKeys(ctx)
+	if err != nil {
 		return l, err
 	}
 	var unknown []int64
@@ -112,8 +119,9 @@ func (r *rig) findLeftovers(ctx context.Context, patience time.Duration) (l left
 	}
 	if len(unknown) > 0 {
 		// One that expired just before its revoke is unknown too, but soon unlisted.
-		sleep(ctx, time.Second)
-		if ids, err = r.listed(ctx); err != nil {
+		_ = load.Sleep(ctx, time.Second)
+		ids, err = r.listed(ctx)
+		if err != nil {
 			return l, err
 		}
 		l.ghosts = slices.DeleteFunc(unknown, func(id int64) bool { return !slices.Contains(ids, id) })
@@ -129,7 +137,8 @@ func (r *rig) cleanUp(ctx context.Context) error {
 		return fmt.Errorf("keys may remain under %s: %w", r.prefix, err)
 	}
 	// The leases last seconds. Waiting costs the cluster less than revoking.
-	for ended := time.Now(); r.leases.issued.Load() > 0; sleep(ctx, 500*time.Millisecond) {
+	ended := time.Now()
+	for r.leases.issued.Load() > 0 {
 		ids, err := r.listed(ctx)
 		switch {
 		case errors.Is(err, rpctypes.ErrPermissionDenied):
@@ -141,6 +150,7 @@ func (r *rig) cleanUp(ctx context.Context) error {
 		case time.Since(ended) > drainGrace:
 			return fmt.Errorf("%d of the run's leases have not expired, such as %016x", len(ids), ids[0])
 		}
+		time.Sleep(500 * time.Millisecond)
 	}
 	return nil
 }

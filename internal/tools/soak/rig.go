@@ -16,6 +16,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/tenure-db/tenure/internal/tools/load"
 	"github.com/tenure-db/tenure/internal/tools/localcluster"
 	"github.com/tenure-db/tenure/internal/tools/probe"
 )
@@ -54,7 +55,8 @@ func newRig(s scenario, o Options) *rig {
 	if r.guest() {
 		r.rate = min(r.rate, guestRate)
 	}
-	if r.rate = cmp.Or(o.Rate, r.rate); o.Duration > 0 || o.Count > 0 {
+	r.rate = cmp.Or(o.Rate, r.rate)
+	if !r.defaultLength() {
 		r.duration = o.Duration
 	}
 	r.leases.base = (1 + rand.Int64N(1<<26)) << 36
@@ -113,7 +115,9 @@ func (r *rig) open(ctx context.Context, flags ...string) error {
 		if err != nil {
 			return err
 		}
-		r.members, r.ids, r.result.version = append(r.members, m), append(r.ids, st.Header.GetMemberId()), st.Version
+		r.members = append(r.members, m)
+		r.ids = append(r.ids, st.Header.GetMemberId())
+		r.result.version = st.Version
 		r.result.Members = append(r.result.Members, Series{Name: t.Endpoint})
 		if !st.IsLearner {
 			r.voters = append(r.voters, m)
@@ -140,7 +144,8 @@ func (r *rig) launch(ctx context.Context, flags []string) error {
 		return err
 	}
 	flags = append(flags, "--enable-pprof", "--snapshot-count=1000")
-	if r.cached = strings.Contains(help, "cache-bytes"); r.cached {
+	r.cached = strings.Contains(help, "cache-bytes")
+	if r.cached {
 		flags = append(flags, fmt.Sprintf("--cache-bytes=%d", cacheBytes))
 	}
 	r.local, err = localcluster.Start(ctx, localcluster.Options{
@@ -189,40 +194,38 @@ func (r *rig) introduce(ctx context.Context) error {
 func (r *rig) untilClose(ctx context.Context) context.Context {
 	ctx, cancel := context.WithCancel(ctx)
 	previous := r.stopBackground
-	r.stopBackground = func() { cancel(); previous() }
+	r.stopBackground = func() {
+		cancel()
+		previous()
+	}
 	return ctx
 }
 
-// tendHistory compacts soak's own cluster each second. On any other it only
-// counts how often the cluster's own compaction has turned history over.
+// tendHistory compacts soak's own cluster each second. On any cluster it counts
+// how often compaction has turned history over.
 func (r *rig) tendHistory(ctx context.Context) {
 	ctx = r.untilClose(ctx)
 	m := r.voters[0]
-	var mark, compacted int64
+	var compactor load.Compactor
+	var awaited int64 // History has turned over once all before this revision is compacted.
 	step := func() {
 		ctx, cancel := context.WithTimeout(ctx, r.o.Access.Timeout)
 		defer cancel()
-		if !r.guest() && mark > compacted {
-			if _, err := m.Compact(ctx, mark); err == nil {
-				compacted = mark
-			}
+		if !r.guest() {
+			_ = compactor.Step(ctx, m.ActiveConnection()) // The next step makes up for a failure.
 		}
-		_, err := m.Get(ctx, r.prefix, clientv3.WithRev(max(mark-1, 0)), clientv3.WithCountOnly())
+		_, err := m.Get(ctx, r.prefix, clientv3.WithRev(max(awaited-1, 0)), clientv3.WithCountOnly())
 		turned := errors.Is(err, rpctypes.ErrCompacted)
 		if turned {
 			r.turnovers.Add(1)
 		}
-		if turned || mark <= 1 {
+		if turned || awaited <= 1 {
 			if st, err := m.Status(ctx); err == nil {
-				mark = st.Header.GetRevision()
+				awaited = st.Header.GetRevision()
 			}
 		}
 	}
-	r.background.Go(func() {
-		for sleep(ctx, time.Second) {
-			step()
-		}
-	})
+	r.background.Go(func() { load.Repeat(ctx, time.Second, step) })
 }
 
 // close cleans up and returns the result.
@@ -246,8 +249,6 @@ func (r *rig) close(ctx context.Context) *Result {
 		r.add(Check{Name: "clean-up", Verdict: probe.NotMeasured, Detail: err.Error()})
 	}
 	r.result.Ops = r.tally.ops.Load()
-	for _, c := range r.result.Checks {
-		r.result.Verdict = probe.Worse(r.result.Verdict, c.Verdict)
-	}
+	r.result.Verdict = worst(r.result.Checks)
 	return r.result
 }

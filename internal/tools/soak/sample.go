@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tenure-db/tenure/internal/tools/load"
 	"github.com/tenure-db/tenure/internal/tools/probe"
 )
 
@@ -84,9 +85,11 @@ func (r *rig) record(ctx context.Context, stretch time.Duration, profile bool) (
 
 // follow calls take at an interval that doubles whenever the series are thinned.
 func (r *rig) follow(ctx context.Context, interval time.Duration, take func(context.Context)) {
-	for n, next := 1, time.Now(); sleep(ctx, time.Until(next)); n++ {
+	next := time.Now()
+	for n := 1; load.Sleep(ctx, time.Until(next)) == nil; n++ {
 		if n == maxSamples {
-			n, interval = n/2, 2*interval
+			n /= 2
+			interval *= 2
 		}
 		next = time.Now().Add(interval)
 		take(ctx)
@@ -138,7 +141,8 @@ func (r *rig) sample(ctx context.Context, i int, heap probe.Heap) {
 		s.Values[Disk] = float64(r.local.Members[i].DiskBytes())
 	}
 	if heap.LiveBytes > 0 {
-		s.Values[LiveHeap], s.heap = heap.LiveBytes, heap
+		s.Values[LiveHeap] = heap.LiveBytes
+		s.heap = heap
 	}
 	if late, ok := r.lateness.take(i); ok {
 		s.Values[Lateness] = late.Seconds()
@@ -149,7 +153,8 @@ func (r *rig) sample(ctx context.Context, i int, heap probe.Heap) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	series := &r.result.Members[i]
-	if series.Samples = append(series.Samples, s); len(series.Samples) == maxSamples {
+	series.Samples = append(series.Samples, s)
+	if len(series.Samples) == maxSamples {
 		series.Samples = thin(series.Samples)
 	}
 }
@@ -170,7 +175,7 @@ func thin(samples []Sample) []Sample {
 
 func (r *rig) showProgress(ctx context.Context, interval time.Duration) {
 	var lastOps int64
-	for sleep(ctx, interval) {
+	for load.Sleep(ctx, interval) == nil {
 		ops := r.tally.ops.Load()
 		line := fmt.Sprintf("%s %v: %d %ss, %.0f/s, %d failed; heap", r.name, seconds(time.Since(r.began).Seconds()),
 			ops, r.unit, float64(ops-lastOps)/interval.Seconds(), r.tally.failures().failed)
@@ -186,15 +191,4 @@ func (r *rig) showProgress(ctx context.Context, interval time.Duration) {
 		r.mu.Unlock()
 		fmt.Fprintln(r.o.Progress, line)
 	}
-}
-
-// sleep waits for d, and reports false if the context ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	if d > 0 {
-		select {
-		case <-ctx.Done():
-		case <-time.After(d):
-		}
-	}
-	return ctx.Err() == nil
 }

@@ -2,12 +2,11 @@ package soak
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
-	"io"
 	"sync"
 	"time"
 
+	"github.com/tenure-db/tenure/internal/tools/load"
 	"github.com/tenure-db/tenure/internal/tools/probe"
 )
 
@@ -30,16 +29,15 @@ func runSnapshots(ctx context.Context, r *rig) error {
 	var saved tally
 	var wg sync.WaitGroup
 	wg.Go(func() { r.saveSnapshots(saving, &saved) })
-	r.drive(ctx, l)
+	judgeMembers := r.judgeMembers(0, func(s stretch) []Check { return append([]Check{s.judgeCPU()}, s.judgeStorage()...) })
+	judge := func() []Check {
+		overall := []Check{judgeSnapshots(saved.ops.Load(), saved.failures()), judgeRequests(r.tally.ops.Load(), r.tally.failures())}
+		return append(overall, judgeMembers()...)
+	}
+	r.add(r.untilConclusive(ctx, func() { r.drive(ctx, l) }, judge)...)
 	stopSaving()
 	wg.Wait()
 	stop()
-
-	r.add(judgeSnapshots(saved.ops.Load(), saved.failures()), judgeRequests(r.tally.ops.Load(), r.tally.failures()))
-	for _, s := range r.stretches(0) {
-		r.add(s.judgeCPU())
-		r.add(s.judgeStorage()...)
-	}
 	return nil
 }
 
@@ -47,9 +45,7 @@ func runSnapshots(ctx context.Context, r *rig) error {
 // values. The set is full after three seconds, well inside the warm-up.
 func (r *rig) rewrite(valueBytes int) func(context.Context, *probe.Member, int64) error {
 	return func(ctx context.Context, m *probe.Member, n int64) error {
-		value := make([]byte, valueBytes)
-		_, _ = rand.Read(value) // it never fails
-		if _, err := m.Put(ctx, r.rewrittenKey(n), string(value)); err != nil {
+		if _, err := m.Put(ctx, r.rewrittenKey(n), string(load.Noise(valueBytes))); err != nil {
 			return fmt.Errorf("put: %w", err)
 		}
 		return nil
@@ -76,7 +72,7 @@ func (r *rig) saveSnapshots(ctx context.Context, saved *tally) {
 		if r.guest() {
 			pause = max(guestSnapshotPause, 4*time.Since(began))
 		}
-		if !sleep(ctx, pause) {
+		if load.Sleep(ctx, pause) != nil {
 			return
 		}
 	}
@@ -85,21 +81,17 @@ func (r *rig) saveSnapshots(ctx context.Context, saved *tally) {
 func download(ctx context.Context, m *probe.Member) error {
 	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
 	defer cancel()
-	snapshot, err := m.SnapshotWithVersion(ctx)
-	if err != nil {
-		return err
-	}
-	defer snapshot.Snapshot.Close()
-	_, err = io.Copy(io.Discard, snapshot.Snapshot)
-	return err
+	return load.DownloadSnapshot(ctx, m.ActiveConnection())
 }
 
 func judgeSnapshots(saved int64, f failures) Check {
 	c := judgeRequests(saved, f)
 	c.Name = "snapshots"
 	if c.Verdict == probe.OK {
-		if c.Detail = fmt.Sprintf("%d saved", saved); saved < minSnapshots {
-			c.Verdict, c.Detail = probe.Inconclusive, fmt.Sprintf("only %d saved; run longer", saved)
+		c.Detail = fmt.Sprintf("%d saved", saved)
+		if saved < minSnapshots {
+			c.Verdict = probe.Inconclusive
+			c.Detail = fmt.Sprintf("only %d saved; run longer", saved)
 		}
 	}
 	return c

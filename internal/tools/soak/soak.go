@@ -25,7 +25,8 @@ import (
 type Options struct {
 	// Scenarios names the scenarios to run, in order. Empty means all.
 	Scenarios []string
-	// Duration is the length of each scenario. Zero means its default.
+	// Duration is the length of each scenario. Zero means its default, which on
+	// soak's own cluster is extended for as long as it is inconclusive, within a limit.
 	Duration time.Duration
 	// Rate is operations a second. Zero means the scenario's default, which
 	// is low on a cluster that soak did not start.

@@ -3,26 +3,9 @@ package soak
 import (
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/tenure-db/tenure/internal/tools/probe"
 )
-
-func TestPacerDoesNotMakeUpForAStall(t *testing.T) {
-	start := time.Now()
-	p := pacer{next: start, step: 10 * time.Millisecond}
-	p.turn(start)
-	if _, at := p.turn(start); at.Sub(start) != p.step {
-		t.Errorf("the second turn is at %v, want %v", at.Sub(start), p.step)
-	}
-	later, burst := start.Add(time.Minute), 0
-	for _, at := p.turn(later); at.Before(later); _, at = p.turn(later) {
-		burst++
-	}
-	if burst > 10 {
-		t.Errorf("%d turns came at once after a stall", burst)
-	}
-}
 
 func TestThinningKeepsTheTrendAndThePeaks(t *testing.T) {
 	s := run(maxSamples, LiveHeap, leak)

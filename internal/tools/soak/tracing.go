@@ -11,6 +11,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/tenure-db/tenure/internal/tools/load"
 	"github.com/tenure-db/tenure/internal/tools/localcluster"
 	"github.com/tenure-db/tenure/internal/tools/probe"
 )
@@ -58,8 +59,14 @@ func runTracing(ctx context.Context, r *rig) error {
 	// Healthy comes first, which proves that the server traces at all.
 	r.traceThrough(ctx,
 		tracingPhase{"collector healthy", func() {}},
-		tracingPhase{"collector slow", func() { c.slow.Store(true); r.flood(ctx) }},
-		tracingPhase{"collector absent", func() { c.stop(); r.flood(ctx) }})
+		tracingPhase{"collector slow", func() {
+			c.slow.Store(true)
+			r.flood(ctx)
+		}},
+		tracingPhase{"collector absent", func() {
+			c.stop()
+			r.flood(ctx)
+		}})
 	r.add(judgeExports(c.exports.Load()))
 	return nil
 }
@@ -112,10 +119,8 @@ func (r *rig) traceThrough(ctx context.Context, phases ...tracingPhase) {
 		r.beginPhase(p.name)
 		p.begin()
 		from := time.Since(r.began).Seconds()
-		r.drive(ctx, l)
-		for _, s := range r.stretches(from) {
-			r.add(s.judgeMemory(p.name + ": memory"))
-		}
+		judge := r.judgeMembers(from, func(s stretch) []Check { return []Check{s.judgeMemory(p.name + ": memory")} })
+		r.add(r.untilConclusive(ctx, func() { r.drive(ctx, l) }, judge)...)
 	}
 	r.add(judgeRequests(r.tally.ops.Load(), r.tally.failures()))
 }
@@ -143,21 +148,21 @@ func (r *rig) flood(ctx context.Context) {
 
 // holdWatch receives every write. A watch that compaction overtakes is opened again.
 func (r *rig) holdWatch(ctx context.Context, m *probe.Member) {
-	for ok := true; ok; ok = sleep(ctx, time.Second) {
+	load.Repeat(ctx, time.Second, func() {
 		for resp := range m.Watch(ctx, r.prefix, clientv3.WithPrefix()) {
 			if resp.Err() != nil {
 				break
 			}
 		}
-	}
+	})
 }
 
 func (r *rig) holdKeepAlive(ctx context.Context, m *probe.Member) {
-	for ok := true; ok; ok = sleep(ctx, time.Second) {
+	load.Repeat(ctx, time.Second, func() {
 		if err := r.keepAlive(ctx, m); err != nil && ctx.Err() == nil {
 			r.tally.count(fmt.Errorf("keep-alive: %w", err))
 		}
-	}
+	})
 }
 
 // keepAlive renews one lease on one stream until either fails.
@@ -169,8 +174,9 @@ func (r *rig) keepAlive(ctx context.Context, m *probe.Member) error {
 		return err
 	}
 	stream, err := clientv3.RetryLeaseClient(m.Client).LeaseKeepAlive(ctx)
-	for err == nil && sleep(ctx, keepAlivePause) {
-		if err = stream.Send(&pb.LeaseKeepAliveRequest{ID: int64(id)}); err == nil {
+	for err == nil && load.Sleep(ctx, keepAlivePause) == nil {
+		err = stream.Send(&pb.LeaseKeepAliveRequest{ID: int64(id)})
+		if err == nil {
 			_, err = stream.Recv()
 		}
 	}

@@ -84,7 +84,8 @@ func findTrend(w [windows][]point, least tolerance) trend {
 		slices.Sort(values)
 		// How far the low samples stand above the lowest says how well the
 		// samples have found the foot of a sawtooth.
-		floors[i], jitter[i] = values[0], values[len(values)/4]-values[0]
+		floors[i] = values[0]
+		jitter[i] = values[len(values)/4] - values[0]
 	}
 	slices.Sort(jitter[:])
 	first, last := w[0][0], w[windows-1][0]
@@ -94,15 +95,17 @@ func findTrend(w [windows][]point, least tolerance) trend {
 		ops:       math.Max(last.ops-first.ops, 1), seconds: last.seconds - first.seconds,
 	}
 	growth := t.to - t.from
-	a, b, c := floors[1]-floors[0], floors[2]-floors[1], floors[3]-floors[2]
+	early := floors[1] - floors[0]
+	middle := floors[2] - floors[1]
+	late := floors[3] - floors[2]
 	switch {
 	case growth <= t.tolerance:
 		t.shape = flat
-	case b+c <= t.tolerance/2:
+	case middle+late <= t.tolerance/2:
 		t.shape = levelled
-	case a > b && b > c && c < a/2:
+	case early > middle && middle > late && late < early/2:
 		t.shape = slowing
-	case min(a, b, c) >= growth/10:
+	case min(early, middle, late) >= growth/10:
 		t.shape = rising
 	default:
 		t.shape = uneven
