@@ -2,6 +2,7 @@ package bench
 
 import (
 	"encoding/xml"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -36,6 +37,17 @@ func TestTablesPairRoundsAndShowWhatFailed(t *testing.T) {
 		if !strings.Contains(got, want) {
 			t.Errorf("want %q in:\n%s", want, got)
 		}
+	}
+}
+
+func TestConditionsShowEarlyLeasesAndUnmeasuredFigures(t *testing.T) {
+	r := &Report{servers: []Server{{Name: "a"}, {Name: "b"}}}
+	cell := r.add(Scenario{Name: "rtt-2ms", Group: Conditions}, 3)
+	cell.record(0, 0, []figure{{figureWrites, 10}, {figureReadP99, 5}, {figureEarly, 0}})
+	cell.record(1, 0, []figure{{figureWrites, 20}, {figureReadP99, math.NaN()}, {figureEarly, 2}})
+	got := r.Markdown()
+	if !strings.Contains(got, "| rtt-2ms | 3 | 10 / 20 | 5 / - |") || !strings.HasSuffix(got, "|\n\n- In rtt-2ms, b had 2 leases that went EARLY.\n") {
+		t.Errorf("got:\n%s", got)
 	}
 }
 
