@@ -1,10 +1,8 @@
 package server
 
 import (
-	"context"
 	"io"
 	"net"
-	"sync"
 )
 
 // conn is an accepted connection. It counts as open until it is closed, and it
@@ -57,43 +55,3 @@ func (c inProcessConn) Close() error {
 	c.forget()
 	return c.Conn.Close()
 }
-
-// connQueue is a listener whose connections were accepted elsewhere. It has no
-// buffer, so closing it strands none.
-type connQueue struct {
-	conns  chan net.Conn
-	closed chan struct{}
-	once   sync.Once
-}
-
-func newConnQueue() *connQueue {
-	return &connQueue{conns: make(chan net.Conn), closed: make(chan struct{})}
-}
-
-// offer waits until the server takes c. On error c is still the caller's.
-func (q *connQueue) offer(ctx context.Context, c net.Conn) error {
-	select {
-	case q.conns <- c:
-		return nil
-	case <-q.closed:
-		return net.ErrClosed
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (q *connQueue) Accept() (net.Conn, error) {
-	select {
-	case c := <-q.conns:
-		return c, nil
-	case <-q.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (q *connQueue) Close() error {
-	q.once.Do(func() { close(q.closed) })
-	return nil
-}
-
-func (q *connQueue) Addr() net.Addr { return &net.UnixAddr{Net: "queue", Name: "routed"} }

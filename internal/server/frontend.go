@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/tenure-db/tenure/internal/api"
+	"github.com/tenure-db/tenure/internal/connqueue"
 	"github.com/tenure-db/tenure/internal/node"
 	"github.com/tenure-db/tenure/internal/server/config"
 	"github.com/tenure-db/tenure/internal/server/gateway"
@@ -46,7 +47,7 @@ type frontend struct {
 	// HTTP/1.1. They are two because such calls cannot be drained, and because
 	// the gateway's one connection must not have a client's limit on streams.
 	native, inner *grpc.Server
-	grpcConns     *connQueue
+	grpcConns     *connqueue.Queue
 	inProcess     *bufconn.Listener // For the program that embeds the member.
 	loopback      net.Listener
 	gatewayConn   *grpc.ClientConn
@@ -79,7 +80,7 @@ func (s *Server) newFrontend(network *network, services *api.API, profiles http.
 		cfg: s.cfg, node: s.node, services: services, network: network, metrics: s.metrics,
 		native:    grpc.NewServer(slices.Concat(transportOptions(s.cfg), shared)...),
 		inner:     grpc.NewServer(shared...),
-		grpcConns: newConnQueue(), loopback: loopback, gatewayConn: gatewayConn,
+		grpcConns: connqueue.New(), loopback: loopback, gatewayConn: gatewayConn,
 		inProcess: bufconn.Listen(writeBufferBytes),
 		opened:    make(chan struct{}),
 	}
@@ -191,9 +192,9 @@ func (f *frontend) withoutCertificateUser(next http.Handler) http.Handler {
 // start accepts connections. Until openAPI, only monitoring is answered.
 func (f *frontend) start() {
 	n := f.network
-	httpConns := newConnQueue()
-	monitorConns := newConnQueue()
-	// A connQueue fails only by being closed, so Serve has nothing to report.
+	httpConns := connqueue.New()
+	monitorConns := connqueue.New()
+	// A queue fails only by being closed, so Serve has nothing to report.
 	f.workers.Go(func() { _ = serveHTTP(f.clientHTTP, httpConns) })
 	f.workers.Go(func() { _ = serveHTTP(f.monitorHTTP, monitorConns) })
 

@@ -145,7 +145,7 @@ func (g *gate) admit(c *conn, s *socket, to routes, full bool) {
 		g.warn("rejected a connection", "remote", c.RemoteAddr().String(), "error", err)
 	case full:
 		refuse(ready, queue == to.grpc)
-	case keep() && queue.offer(ctx, ready) == nil:
+	case keep() && queue.Offer(ctx, ready) == nil:
 		return
 	}
 	_ = c.Close()

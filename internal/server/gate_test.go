@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"github.com/tenure-db/tenure/internal/connqueue"
 	"github.com/tenure-db/tenure/internal/server/config"
 	"github.com/tenure-db/tenure/internal/server/tlsconf"
 	"github.com/tenure-db/tenure/internal/testing/testbed"
@@ -45,7 +46,7 @@ func openPort(t *testing.T, limit int64) *port {
 	if err != nil {
 		t.Fatal(err)
 	}
-	p.routes = routes{grpc: newConnQueue(), http: newConnQueue(), tls: source}
+	p.routes = routes{grpc: connqueue.New(), http: connqueue.New(), tls: source}
 	p.accept(sockets, p.routes)
 	t.Cleanup(func() {
 		closeSockets(sockets)

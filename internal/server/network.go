@@ -14,6 +14,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/tenure-db/tenure/internal/connqueue"
 	"github.com/tenure-db/tenure/internal/server/config"
 	"github.com/tenure-db/tenure/internal/server/tlsconf"
 )
@@ -151,7 +152,7 @@ func (n *network) loadSide(s side, selfSigned bool) (err error) {
 // acceptPeers returns a listener that yields the connections of all peer
 // sockets, secured and checked.
 func (n *network) acceptPeers() []net.Listener {
-	queue := newConnQueue()
+	queue := connqueue.New()
 	to := routes{tls: n.peerTLS, grpc: queue}
 	if !n.cfg.PeerTLS.SkipClientSANVerification {
 		to.check = tlsconf.CheckAddress

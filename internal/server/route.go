@@ -12,13 +12,14 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"github.com/tenure-db/tenure/internal/connqueue"
 	"github.com/tenure-db/tenure/internal/server/tlsconf"
 )
 
 // routes says what becomes of a socket's connections. If grpc or http is nil,
 // the other takes them all.
 type routes struct {
-	grpc, http *connQueue
+	grpc, http *connqueue.Queue
 	tls        *tlsconf.Source
 	// check, if set, may refuse a connection after its TLS handshake.
 	check func(context.Context, *tls.Conn) error
@@ -35,7 +36,7 @@ var errSilent = errors.New("the connection ended before it said anything")
 
 // route picks the server for a whole connection, so that gRPC can use its own
 // HTTP/2 transport, which is much faster than going through net/http.
-func (to routes) route(ctx context.Context, c *conn, s *socket) (net.Conn, *connQueue, error) {
+func (to routes) route(ctx context.Context, c *conn, s *socket) (net.Conn, *connqueue.Queue, error) {
 	opening, err := c.peek(len(http2Opening))
 	switch {
 	case err != nil:
@@ -57,7 +58,7 @@ func (to routes) route(ctx context.Context, c *conn, s *socket) (net.Conn, *conn
 // routeTLS decides by ALPN: gRPC clients offer h2 alone, and HTTP clients offer
 // http/1.1 beside it. A proxy that offers both and then sends gRPC still gets
 // there, through net/http.
-func (to routes) routeTLS(ctx context.Context, c *conn) (net.Conn, *connQueue, error) {
+func (to routes) routeTLS(ctx context.Context, c *conn) (net.Conn, *connqueue.Queue, error) {
 	var onlyH2 bool
 	secured := tls.Server(c, &tls.Config{
 		MinVersion: tls.VersionTLS12,
@@ -78,7 +79,7 @@ func (to routes) routeTLS(ctx context.Context, c *conn) (net.Conn, *connQueue, e
 	return secured, to.pick(onlyH2), nil
 }
 
-func (to routes) pick(looksLikeGRPC bool) *connQueue {
+func (to routes) pick(looksLikeGRPC bool) *connqueue.Queue {
 	if to.http == nil || looksLikeGRPC && to.grpc != nil {
 		return to.grpc
 	}
