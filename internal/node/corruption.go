@@ -9,14 +9,18 @@ import (
 
 	"github.com/tenure-db/tenure/internal/node/peer"
 	"github.com/tenure-db/tenure/internal/state"
+	"github.com/tenure-db/tenure/internal/state/member"
 	"github.com/tenure-db/tenure/internal/wire"
 )
+
+// catchUpPatience is how long a member that is asked for a hash waits for the revision.
+const catchUpPatience = 500 * time.Millisecond
 
 // reportSelf answers another member's question.
 func (n *Node) reportSelf(hashRevision int64) wire.Report {
 	view := n.View()
 	// The asker may have applied a moment sooner.
-	for patience := time.Now().Add(askTimeout / 2); view.KV.Revision() < hashRevision && time.Now().Before(patience); view = n.View() {
+	for patience := time.Now().Add(catchUpPatience); view.KV.Revision() < hashRevision && time.Now().Before(patience); view = n.View() {
 		time.Sleep(pollInterval)
 	}
 	report := wire.Report{Cluster: view.Cluster.Marshal(), Applied: view.Index}
@@ -40,20 +44,29 @@ func (n *Node) compareHashes(ctx context.Context, view *state.View) (byHash map[
 		n.logger.Warn("could not hash the keys", "error", err)
 		return nil, 0
 	}
-	patience := askTimeout + 3*time.Since(began)
+	patience := 2*catchUpPatience + 3*time.Since(began)
 	byHash = map[uint32][]uint64{hash.Sum: {n.id.MemberID}}
 	for _, m := range view.Cluster.Members {
 		if m.ID == n.id.MemberID {
 			continue
 		}
-		ctx, cancel := context.WithTimeout(ctx, patience)
-		report, err := peer.Ask(ctx, n.cfg.DialPeer, m.PeerURLs, revision)
-		cancel()
-		if err == nil && n.inThisCluster(report) && report.HashRevision == revision && report.Compacted == hash.Compacted {
+		report, err := n.askForHash(ctx, m, revision, patience)
+		if err == nil && n.inThisCluster(report) && report.MayBeFrom(m.ID) && report.HashRevision == revision && report.Compacted == hash.Compacted {
 			byHash[report.Hash] = append(byHash[report.Hash], m.ID)
 		}
 	}
 	return byHash, hash.Sum
+}
+
+// askForHash fetches a member's report. At the start there are no links yet, so
+// only its URLs can be tried, and nothing is known of its distance.
+func (n *Node) askForHash(ctx context.Context, m member.Member, revision int64, patience time.Duration) (wire.Report, error) {
+	if n.transport != nil {
+		return n.transport.Ask(ctx, m.ID, revision, patience)
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience+askTimeout)
+	defer cancel()
+	return peer.Ask(ctx, n.cfg.DialPeer, m.PeerURLs, revision)
 }
 
 // checkAgainstPeers fails if others hold different keys and none agrees with

@@ -94,18 +94,17 @@ func (n *Node) checkPromotion(ctx context.Context, c *wire.Command) error {
 // awaitLearner gives a learner a moment to apply what was committed when its
 // promotion was asked for. One that cannot would stall the quorum that it joins.
 func (n *Node) awaitLearner(ctx context.Context, learner member.Member, index uint64) error {
-	ctx, cancel := context.WithTimeout(ctx, n.cfg.ElectionTimeout)
-	defer cancel()
-	for {
-		report, err := peer.Ask(ctx, n.cfg.DialPeer, learner.PeerURLs, 0)
+	for deadline := time.Now().Add(n.cfg.ElectionTimeout); time.Now().Before(deadline); {
+		report, err := n.transport.Ask(ctx, learner.ID, 0, time.Until(deadline))
 		if err != nil {
-			return rpctypes.ErrGRPCLearnerNotReady
+			break
 		}
 		if n.inThisCluster(report) && report.Applied >= index {
 			return nil
 		}
 		n.sleep(10 * pollInterval)
 	}
+	return rpctypes.ErrGRPCLearnerNotReady
 }
 
 func (n *Node) inThisCluster(report wire.Report) bool {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"net/http"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
@@ -38,6 +39,7 @@ type Node struct {
 	store     *pebblestore.Store
 	log       *raftlog.Log
 	hub       *watch.Hub
+	port      *peer.Port
 	transport *peer.Transport
 
 	inbox     *mailbox[*Call]
@@ -77,8 +79,10 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	n.ctx, n.halt = context.WithCancelCause(context.Background())
 	n.stop = sync.OnceValue(n.shutDown)
 	n.metrics = newMetrics(cfg.Metrics)
+	n.port = peer.Listen(cfg.PeerListeners, http.NotFoundHandler(), cfg.Logger)
 	if err := n.start(ctx); err != nil {
 		n.halt(err)
+		n.port.Close()
 		return nil, errors.Join(n.withRepair(err), n.closeDisks())
 	}
 	return n, nil
@@ -120,6 +124,7 @@ func (n *Node) start(ctx context.Context) error {
 	n.spawn("the state machine", func() error { return n.runApplier(applier) })
 	n.spawn("flushing the state", n.runFlusher)
 	n.spawn("joining the cluster", n.publishSelf)
+	n.spawn("looking for the leader", n.lookForLeader)
 	n.spawn("raising the format", n.raiseFormat)
 	n.spawn("the disk guard", n.guardDisks)
 	n.spawn("keeping the alarms", n.keepAlarms)
@@ -127,7 +132,7 @@ func (n *Node) start(ctx context.Context) error {
 	n.spawn("auto-compaction", n.autoCompact)
 	n.spawn("the corruption check", n.checkPeriodically)
 	n.leaveIfRemoved(view.Cluster)
-	n.transport.Serve(n.cfg.PeerListeners)
+	n.transport.Serve()
 	n.logger.Info("started", "member", hex(n.id.MemberID), "cluster", hex(n.id.ClusterID),
 		"applied", view.Index, "revision", view.KV.Revision())
 	return nil

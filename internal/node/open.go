@@ -20,8 +20,9 @@ import (
 )
 
 const (
-	// askTimeout is how long a starting member waits for another to answer.
-	askTimeout = time.Second
+	// askTimeout is how long a starting member waits for another to answer. It
+	// covers the four round trips of a connection with TLS, at 500 ms each.
+	askTimeout = 3 * time.Second
 	// joinTimeout allows for a member that has not yet applied the addition.
 	joinTimeout = 5 * time.Second
 )

@@ -15,14 +15,18 @@ import (
 	"github.com/tenure-db/tenure/internal/wire"
 )
 
+// proxyBlip lets a proxy restart within 100 ms, and still leaves time to replace
+// a leader that has died behind one within 300 ms.
+const proxyBlip = 125 * time.Millisecond
+
 func (n *Node) newTransport(l *loop) *peer.Transport {
 	return peer.New(peer.Config{
 		Self: wire.Hello{
 			ClusterID: n.id.ClusterID, From: n.id.MemberID, DiskID: n.id.DiskID, BootID: n.origin, PeerURLs: n.cfg.PeerURLs,
 			Format: wire.NewestFormat, Release: version.Tenure, HoldFormat: n.cfg.HoldFormat,
 		},
-		Dial: n.cfg.DialPeer, MaxRequestBytes: n.cfg.MaxRequestBytes,
-		Silence: max(5*time.Second, 3*n.cfg.ElectionTimeout),
+		Port: n.port, Dial: n.cfg.DialPeer, MaxRequestBytes: n.cfg.MaxRequestBytes,
+		Silence: max(5*time.Second, 3*n.cfg.ElectionTimeout), Blip: proxyBlip, SnapshotStall: time.Minute,
 		Receive: n.receive, Link: n.linkChanged, Snapshot: l.receiveSnapshot, Report: n.reportSelf, Refused: n.refused,
 		Logger: n.logger, Metrics: n.cfg.Metrics,
 	})

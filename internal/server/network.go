@@ -149,16 +149,15 @@ func (n *network) loadSide(s side, selfSigned bool) (err error) {
 	return nil
 }
 
-// acceptPeers returns a listener that yields the connections of all peer
+// acceptPeers returns listeners that yield the connections of all peer
 // sockets, secured and checked.
 func (n *network) acceptPeers() []net.Listener {
-	queue := connqueue.New()
-	to := routes{tls: n.peerTLS, grpc: queue}
+	to := routes{tls: n.peerTLS, grpc: connqueue.New(), http: connqueue.New()}
 	if !n.cfg.PeerTLS.SkipClientSANVerification {
 		to.check = tlsconf.CheckAddress
 	}
 	n.peerGate.accept(n.peers, to)
-	return []net.Listener{queue}
+	return []net.Listener{to.grpc, to.http}
 }
 
 func (n *network) dialPeer(ctx context.Context, peerURL string) (net.Conn, error) {

@@ -13,6 +13,10 @@ import (
 // other, so new behaviour is agreed by fields of the greeting instead.
 const Protocol = 1
 
+// LinksVersion is this release's Hello.Links. At 0, the first release's, a member
+// expects no Echo but that of a ping, and needs every Forward in order.
+const LinksVersion = 1
+
 // Hello is the first frame of a stream between members, in both directions.
 type Hello struct {
 	Protocol            uint64
@@ -20,7 +24,7 @@ type Hello struct {
 	// DiskID tells a member from its namesake with a wiped disk, and BootID
 	// one run of its process from the next.
 	DiskID, BootID uint64
-	// PeerURLs lets a member that lags answer one it has not yet heard of.
+	// PeerURLs lets a member that lags answer one that has joined or moved since.
 	PeerURLs []string
 
 	// Format is the newest replicated format that the member can apply.
@@ -29,6 +33,12 @@ type Hello struct {
 	Release string
 	// HoldFormat asks that the cluster's format not be raised.
 	HoldFormat bool
+
+	// Links is the version of the member's way of keeping links. See LinksVersion.
+	Links uint32
+	// SocketPath, in an answer, is the two ends of the connection as the member
+	// that was called sees them.
+	SocketPath string
 }
 
 // Marshal encodes the greeting twice: as the first release reads it, and then
@@ -38,6 +48,7 @@ func (h Hello) Marshal() []byte {
 		Protocol: h.Protocol, ClusterId: h.ClusterID, From: h.From, To: h.To,
 		DiskId: h.DiskID, BootId: h.BootID, PeerUrls: h.PeerURLs,
 		Format: h.Format, Release: h.Release, HoldFormat: h.HoldFormat,
+		Links: h.Links, SocketPath: h.SocketPath,
 	})
 }
 
@@ -56,6 +67,7 @@ func UnmarshalHello(data []byte) (Hello, error) {
 		Protocol: h.Protocol, ClusterID: h.ClusterId, From: h.From, To: h.To,
 		DiskID: h.DiskId, BootID: h.BootId, PeerURLs: h.PeerUrls,
 		Format: h.Format, Release: h.Release, HoldFormat: h.HoldFormat,
+		Links: h.Links, SocketPath: h.SocketPath,
 	}, nil
 }
 
@@ -93,6 +105,8 @@ func UnmarshalQuestion(data []byte) (Question, error) {
 
 // Report is a member's account of itself.
 type Report struct {
+	// Member is who reports. The first release leaves it out.
+	Member uint64
 	// Cluster is the membership, encoded by package member.
 	Cluster []byte
 	Applied uint64
@@ -102,13 +116,17 @@ type Report struct {
 	HashRevision, Compacted int64
 }
 
+// MayBeFrom is false if the report is known to be another member's.
+func (r Report) MayBeFrom(id uint64) bool { return r.Member == 0 || r.Member == id }
+
 // Answer encodes a report in a form that the asker can read.
 func (q Question) Answer(r Report) []byte {
 	if q.fromFirstRelease {
 		return appendFirstReport(nil, r)
 	}
 	return appendProto([]byte{protobufMark}, &peerpb.Report{
-		Cluster: r.Cluster, Applied: r.Applied, Hash: r.Hash, HashRevision: r.HashRevision, Compacted: r.Compacted,
+		Member: r.Member, Cluster: r.Cluster, Applied: r.Applied,
+		Hash: r.Hash, HashRevision: r.HashRevision, Compacted: r.Compacted,
 	})
 }
 
@@ -121,7 +139,10 @@ func UnmarshalReport(data []byte) (Report, error) {
 	}
 	var r peerpb.Report
 	err := unmarshalProto(data[1:], &r)
-	return Report{Cluster: r.Cluster, Applied: r.Applied, Hash: r.Hash, HashRevision: r.HashRevision, Compacted: r.Compacted}, err
+	return Report{
+		Member: r.Member, Cluster: r.Cluster, Applied: r.Applied,
+		Hash: r.Hash, HashRevision: r.HashRevision, Compacted: r.Compacted,
+	}, err
 }
 
 // appendProto cannot fail, since peerpb has no required field and does not

@@ -23,7 +23,7 @@ type Message struct {
 	Raft    *raftpb.Message
 	Forward *Forward
 	Renewed *Renewed
-	// Ping is echoed back, to time the link and to notice a silent one.
+	// Ping comes back in an Echo, to time the link and to notice a silent one.
 	Ping uint64
 }
 
@@ -49,6 +49,16 @@ func (m Message) Size() int {
 		size += m.Renewed.size()
 	}
 	return size
+}
+
+// Urgent reports whether the message is small, and should overtake those that are
+// not urgent. Among themselves, both sorts keep their order. An append is never
+// urgent, even an empty one, since a follower refuses any that comes out of turn.
+func (m Message) Urgent() bool {
+	if m.Forward != nil {
+		return m.Forward.OnlyRenews()
+	}
+	return m.Raft.GetType() != raftpb.MsgApp && m.Raft.GetType() != raftpb.MsgSnap
 }
 
 // AppendMessage adds m to a frame, which is a plain sequence of messages.
@@ -91,6 +101,37 @@ func NextMessage(frame []byte) (m Message, rest []byte, err error) {
 		return Message{}, nil, ErrMalformed
 	}
 	return m, d.rest, nil
+}
+
+// Echo travels against the flow of a stream. An empty one says only that bytes
+// are arriving.
+type Echo struct {
+	// Ping is that of a message which has arrived.
+	Ping uint64
+	// CallBack asks for a connection, which is to present this ticket.
+	CallBack uint64
+}
+
+// Marshal encodes the echo. That of a ping alone is the ping's own message.
+func (e Echo) Marshal() []byte {
+	b := binary.AppendUvarint([]byte{pingMessage}, e.Ping)
+	if e.CallBack != 0 {
+		b = binary.AppendUvarint(b, e.CallBack)
+	}
+	return b
+}
+
+// UnmarshalEcho decodes an echo.
+func UnmarshalEcho(data []byte) (Echo, error) {
+	d := decoder{rest: data}
+	if d.byte() != pingMessage {
+		d.fail()
+	}
+	e := Echo{Ping: d.uint()}
+	if len(d.rest) > 0 {
+		e.CallBack = d.uint()
+	}
+	return e, d.finish()
 }
 
 // AppendRow adds one row of the store to a chunk of a snapshot.

@@ -11,6 +11,7 @@ type metrics struct {
 	sent, received, dropped, disconnects *prometheus.CounterVec
 	active, queueBytes                   *prometheus.GaugeVec
 	roundTrip                            *prometheus.HistogramVec
+	overflows                            *prometheus.CounterVec
 }
 
 type linkMetrics struct {
@@ -27,19 +28,34 @@ func newMetrics(reg prometheus.Registerer) *metrics {
 	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
 		return f.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, labels)
 	}
-	return &metrics{
+	m := &metrics{
 		sent:        counter("etcd_network_peer_sent_bytes_total", "Bytes sent to a member.", "To"),
 		received:    counter("etcd_network_peer_received_bytes_total", "Bytes received from a member.", "From"),
 		dropped:     counter("etcd_network_peer_sent_failures_total", "Messages dropped because the link was down or its queue full.", "To"),
 		disconnects: counter("etcd_network_disconnected_peers_total", "Times that the link to a member was lost.", "Local", "Remote"),
 		active:      gauge("etcd_network_active_peers", "1 while the link to a member is up.", "Local", "Remote"),
 		queueBytes:  gauge("tenure_peer_queue_bytes", "Messages waiting to be sent to a member.", "To"),
+		overflows:   counter("tenure_peer_overflows_total", "Callers and requests that a limit of the peer port turned away.", "limit"),
 		roundTrip: f.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "etcd_network_peer_round_trip_time_seconds", Help: "Time for a ping to a member to come back.",
 			Buckets: prometheus.ExponentialBuckets(0.0001, 2, 16),
 		}, []string{"To"}),
 	}
+	for _, limit := range []string{greetingLimit, guestLimit, contactLimit, callBackLimit} {
+		m.overflows.WithLabelValues(limit)
+	}
+	return m
 }
+
+// The values of the label "limit".
+const (
+	greetingLimit = "greeting"
+	guestLimit    = "unknown_members"
+	contactLimit  = "streams"
+	callBackLimit = "call_backs"
+)
+
+func (m *metrics) overflowed(limit string) { m.overflows.WithLabelValues(limit).Inc() }
 
 func hex(id uint64) string { return strconv.FormatUint(id, 16) }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync"
 	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
@@ -14,33 +15,35 @@ import (
 	"github.com/tenure-db/tenure/internal/wire"
 )
 
-// snapshotStall is how long a transfer may stand still. The sender's store
-// cannot reclaim space while one is open.
-const snapshotStall = time.Minute
+var errStalled = errors.New("the transfer stood still")
 
 // SendSnapshot sends a MsgSnap and the chunks that produce yields, on a
-// connection of their own, so that heartbeats do not wait behind them.
+// connection of their own, so that no message waits behind them.
 func (t *Transport) SendSnapshot(m *raftpb.Message, produce func(send func(chunk []byte) error) error) error {
 	l := t.link(m.GetTo())
 	if l == nil {
-		return errors.New("no such member")
+		return errNoSuchMember
 	}
-	ctx, cancel := context.WithCancel(l.ctx)
-	defer cancel()
-	stall := time.AfterFunc(snapshotStall, cancel)
-	defer stall.Stop()
-
-	c, err := open(ctx, t.cfg.Dial, l.addresses(), snapshotStream)
+	c, err := firstOf(l.ctx, l.routes(), func(ctx context.Context, route string) (*call, error) {
+		return l.openBy(ctx, route, t.greeting(snapshotStream, l.to))
+	})
 	if err != nil {
 		return err
 	}
-	defer c.close()
-	if _, err := t.greet(c, l.to); err != nil {
-		return err
-	}
-	if err = l.send(c, []wire.Message{{Raft: m}}); err == nil {
+	defer func() { _ = c.Close() }()
+	defer c.conn.closeWith(l.ctx)()
+	stall := time.AfterFunc(t.cfg.SnapshotStall, func() { c.conn.hangUp(errStalled) })
+	defer stall.Stop()
+	moved := func() { stall.Reset(t.cfg.SnapshotStall) }
+
+	var reading sync.WaitGroup
+	var outcome error
+	reading.Go(func() { outcome = awaitReceipt(c, moved) })
+
+	err = l.sendFrame(c, []wire.Message{{Raft: m}}, 0)
+	if err == nil {
 		err = produce(func(chunk []byte) error {
-			stall.Reset(snapshotStall)
+			moved()
 			l.metrics.sent.Add(float64(len(chunk)))
 			return c.SendMsg(chunk)
 		})
@@ -50,33 +53,51 @@ func (t *Transport) SendSnapshot(m *raftpb.Message, produce func(send func(chunk
 	if err == nil {
 		err = c.CloseSend()
 	}
-	if err == nil || errors.Is(err, io.EOF) {
-		_, err = receive(c)
+	if err != nil && !errors.Is(err, io.EOF) {
+		c.conn.hangUp(err)
 	}
-	return err
+	reading.Wait()
+	return c.conn.explain(outcome)
 }
 
-func (t *Transport) serveSnapshot(s grpc.ServerStream) error {
-	hello, err := t.welcome(s)
+// awaitReceipt reads echoes until the empty frame which says that all was taken.
+func awaitReceipt(c *call, moved func()) error {
+	for {
+		frame, err := receive(c)
+		if err != nil || len(frame) == 0 {
+			return err
+		}
+		moved()
+	}
+}
+
+func (t *Transport) serveSnapshot(s grpc.ServerStream, c *conn, greeting []byte) error {
+	k := &contact{conn: c, echoes: make(chan wire.Echo)}
+	l, err := t.welcome(s, greeting, k)
 	if err != nil {
 		return err
 	}
+	defer l.leave(k)
+	c.closeIfSilent(t.cfg.SnapshotStall)
+	if err := t.takeSnapshot(s, l, k); err != nil {
+		return err
+	}
+	return s.SendMsg([]byte{})
+}
+
+func (t *Transport) takeSnapshot(s stream, l *link, k *contact) error {
+	defer t.startEchoes(s, k)()
 	frame, err := receive(s)
 	if err != nil {
 		return err
 	}
 	m, _, err := wire.NextMessage(frame)
-	l := t.link(hello.From)
-	if err != nil || l == nil || m.Raft.GetType() != raftpb.MsgSnap || m.Raft.GetFrom() != hello.From {
+	if err != nil || m.Raft.GetType() != raftpb.MsgSnap || m.Raft.GetFrom() != l.to {
 		return status.Error(codes.InvalidArgument, "the stream does not start with its sender's snapshot")
 	}
-	err = t.cfg.Snapshot(hello.From, m.Raft, func() ([]byte, error) {
+	return t.cfg.Snapshot(l.to, m.Raft, func() ([]byte, error) {
 		chunk, err := receive(s)
 		l.metrics.received.Add(float64(len(chunk)))
 		return chunk, err
 	})
-	if err != nil {
-		return err
-	}
-	return s.SendMsg([]byte{})
 }

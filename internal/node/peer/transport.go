@@ -1,31 +1,29 @@
-// Package peer owns the connections between members. It delivers messages in
-// order or not at all, never blocks a sender, and lets in only members of the
-// same cluster that speak the same protocol.
+// Package peer owns the connections between members. It never blocks a sender,
+// and lets in only members of the same cluster that can apply its format.
+//
+// Messages to a member go in two lanes, each with its own connection, so that the
+// urgent never wait behind the large. Each lane delivers in order or not at all.
+// Snapshots and reports get further connections. Any of these is made by the first
+// route that works: one of the member's URLs, with a WebSocket if an HTTP proxy is
+// in the way, or a call back from the member if only it can dial.
 package peer
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.etcd.io/raft/v3/raftpb"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 
 	"github.com/tenure-db/tenure/internal/state/member"
 	"github.com/tenure-db/tenure/internal/wire"
-)
-
-// The two refusals after which a member must stop.
-var (
-	ErrRemoved = errors.New("this member has been removed from the cluster")
-	ErrWiped   = errors.New("the cluster knows this member with a different data directory")
 )
 
 // LinkEvent is news of the link to one member.
@@ -36,7 +34,7 @@ const (
 	Up LinkEvent = iota
 	// Down means that they cannot, and that the last ones may be lost.
 	Down
-	// Gone means that the member's process has ended or been replaced.
+	// Gone means that the member's process has most likely ended or been replaced.
 	Gone
 )
 
@@ -48,11 +46,19 @@ type Dialer func(ctx context.Context, peerURL string) (net.Conn, error)
 type Config struct {
 	// Self is how this member introduces itself.
 	Self wire.Hello
+	// Port is closed when the transport stops.
+	Port *Port
 	Dial Dialer
 	// MaxRequestBytes is the largest command that a message may carry.
 	MaxRequestBytes int
-	// Silence is how long a link may go unanswered before it is dialled anew.
+
+	// Silence is how long a lane may carry no byte back before it is dialled anew.
 	Silence time.Duration
+	// Blip is how long a proxy may be away before the member behind it is Gone.
+	Blip time.Duration
+	// SnapshotStall is how long a transfer may stand still. The sender's store
+	// cannot reclaim space while one is open, nor the receiver take another.
+	SnapshotStall time.Duration
 
 	Receive func(from uint64, messages []wire.Message)
 	Link    func(id uint64, event LinkEvent)
@@ -72,43 +78,51 @@ const (
 	// farewell is how long a removed member's link stays open, so that it can
 	// learn that its removal committed.
 	farewell = time.Second
+	// warningInterval spaces the log lines about trouble that lasts.
+	warningInterval = 10 * time.Second
 )
+
+var errNoSuchMember = errors.New("no such member")
 
 // Transport is safe for concurrent use.
 type Transport struct {
 	cfg     Config
 	metrics *metrics
 	server  *grpc.Server
+	started time.Time
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
+	hashing         *semaphore.Weighted
+	refusalWarnings rate.Sometimes
+
 	mu      sync.RWMutex
 	cluster *member.Cluster
 	links   map[uint64]*link
-
-	formatWarnings rate.Sometimes
 }
 
-// New returns a transport that knows no members and is not yet listening.
+// New returns a transport that knows no members. It neither dials nor answers
+// until Serve.
 func New(cfg Config) *Transport {
-	t := &Transport{cfg: cfg, metrics: newMetrics(cfg.Metrics), cluster: &member.Cluster{}, links: map[uint64]*link{}}
-	t.cfg.Self.Protocol = wire.Protocol
-	t.formatWarnings.Interval = 10 * time.Second
+	cfg.Self.Protocol = wire.Protocol
+	cfg.Self.Links = wire.LinksVersion
+	t := &Transport{
+		cfg: cfg, metrics: newMetrics(cfg.Metrics), started: time.Now(),
+		hashing: semaphore.NewWeighted(1), refusalWarnings: rate.Sometimes{Interval: warningInterval},
+		cluster: &member.Cluster{}, links: map[uint64]*link{},
+	}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.server = t.newServer()
 	return t
 }
 
-// Serve accepts members on the listeners, and closes them when it stops.
-func (t *Transport) Serve(listeners []net.Listener) {
-	for _, l := range listeners {
-		t.running.Go(func() {
-			if err := t.server.Serve(l); err != nil && t.ctx.Err() == nil {
-				t.cfg.Logger.Error("stopped listening for members", "address", l.Addr().String(), "error", err)
-			}
-		})
-	}
+// Serve starts to answer on the port, and to dial the other members.
+func (t *Transport) Serve() {
+	port := t.cfg.Port
+	port.overflowed = t.metrics.overflowed
+	t.running.Go(func() { _ = t.server.Serve(port.grpcConns) }) // Fails only when the transport stops.
+	close(port.served)
 }
 
 // Stop closes every connection, and waits until no callback is running.
@@ -116,6 +130,7 @@ func (t *Transport) Stop() {
 	t.mu.Lock()
 	t.cancel()
 	t.mu.Unlock()
+	t.cfg.Port.Close()
 	t.server.Stop()
 	t.running.Wait()
 }
@@ -124,39 +139,99 @@ func (t *Transport) Stop() {
 func (t *Transport) SetCluster(c *member.Cluster) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.ctx.Err() != nil {
+		return
+	}
 	t.cluster = c
 	for _, m := range c.Members {
 		if m.ID != t.cfg.Self.From {
-			t.linkTo(m.ID, m.PeerURLs)
+			l := t.linkTo(m.ID)
+			l.setURLs(&l.recordedURLs, m.PeerURLs)
 		}
 	}
 	for id, l := range t.links {
+		l.dropOutdated(c.Format)
 		if c.IsRemoved(id) {
 			l.retire.Do(func() { t.running.Go(func() { t.closeLater(l) }) })
 		}
 	}
 }
 
-// linkTo needs t.mu.
-func (t *Transport) linkTo(id uint64, urls []string) {
-	if l := t.links[id]; l != nil {
-		l.setURLs(urls)
-	} else if t.ctx.Err() == nil {
-		l = newLink(t, id, slices.Clone(urls))
+// Introduce takes another member's word for who is in the cluster and where, and
+// tries to reach them there too.
+func (t *Transport) Introduce(members []member.Member) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, m := range members {
+		if t.ctx.Err() == nil && m.ID != t.cfg.Self.From && !t.cluster.IsRemoved(m.ID) && t.hasRoomFor(m.ID) {
+			l := t.linkTo(m.ID)
+			l.setURLs(&l.reportedURLs, m.PeerURLs)
+		}
+	}
+}
+
+func (t *Transport) currentCluster() *member.Cluster {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.cluster
+}
+
+// linkTo returns the link to a member, and starts one if need be. It needs t.mu.
+func (t *Transport) linkTo(id uint64) *link {
+	l := t.links[id]
+	if l == nil {
+		l = newLink(t, id)
 		t.links[id] = l
-		t.running.Go(l.run)
+		t.running.Go(l.urgent.run)
+		t.running.Go(l.bulk.run)
+	}
+	return l
+}
+
+// closeLink needs t.mu.
+func (t *Transport) closeLink(l *link) {
+	l.cancel()
+	if t.links[l.to] == l {
+		delete(t.links, l.to)
+		t.metrics.forget(l.to)
 	}
 }
 
 func (t *Transport) closeLater(l *link) {
 	select {
-	case <-time.After(farewell):
+	case <-time.After(farewell + l.setupTime()):
 	case <-t.ctx.Done():
 	}
-	l.cancel()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	delete(t.links, l.to)
+	t.closeLink(l)
+}
+
+// isGuest needs t.mu.
+func (t *Transport) isGuest(id uint64) bool {
+	_, known := t.cluster.Get(id)
+	return !known && !t.cluster.IsRemoved(id)
+}
+
+// hasRoomFor reports whether a link to a member would keep within maxGuests. It needs t.mu.
+func (t *Transport) hasRoomFor(id uint64) bool {
+	guests := 0
+	for other := range t.links {
+		if other != id && t.isGuest(other) {
+			guests++
+		}
+	}
+	return guests < maxGuests || !t.isGuest(id)
+}
+
+// dismissGuest closes the link to a member that is gone, unless the cluster lists
+// it. Callers that have left would otherwise keep out a member that has joined.
+func (t *Transport) dismissGuest(l *link) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.isGuest(l.to) {
+		t.closeLink(l)
+	}
 }
 
 func (t *Transport) link(id uint64) *link {
@@ -165,39 +240,30 @@ func (t *Transport) link(id uint64) *link {
 	return t.links[id]
 }
 
+// clock returns the value for a ping, which is never zero.
+func (t *Transport) clock() uint64 { return uint64(time.Since(t.started)) + 1 }
+
+func (t *Transport) pingInterval() time.Duration { return min(time.Second, t.cfg.Silence/5) }
+
 // Send queues a message. It returns false if it had to drop it.
 func (t *Transport) Send(to uint64, m wire.Message) bool {
 	l := t.link(to)
-	return l != nil && l.enqueue(m)
+	return l != nil && l.send(m)
 }
 
 // Connected reports whether the link to a member is up.
 func (t *Transport) Connected(id uint64) bool {
 	l := t.link(id)
-	return l != nil && l.isUp()
+	return l != nil && l.up.Load()
 }
 
 // Greeting returns how a member introduced itself, if it is connected now.
 func (t *Transport) Greeting(id uint64) (wire.Hello, bool) {
 	l := t.link(id)
-	if l == nil {
+	if l == nil || !l.up.Load() {
 		return wire.Hello{}, false
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.up {
-		return wire.Hello{}, false
-	}
 	return l.greeting, true
-}
-
-// checkFormat refuses a member that could not apply the cluster's log. It needs t.mu.
-func (t *Transport) checkFormat(h wire.Hello) error {
-	if h.Format >= t.cluster.Format {
-		return nil
-	}
-	err := fmt.Errorf("the cluster uses format %d, and member %x runs a release that knows only format %d: upgrade it",
-		t.cluster.Format, h.From, h.Format)
-	t.formatWarnings.Do(func() { t.cfg.Logger.Warn("refused a member", "member", hex(h.From), "error", err) })
-	return err
 }

@@ -34,6 +34,8 @@ type Hello struct {
 	Format        uint32                 `protobuf:"varint,8,opt,name=format" json:"format,omitempty"`
 	Release       string                 `protobuf:"bytes,9,opt,name=release" json:"release,omitempty"`
 	HoldFormat    bool                   `protobuf:"varint,10,opt,name=hold_format,json=holdFormat" json:"hold_format,omitempty"`
+	Links         uint32                 `protobuf:"varint,11,opt,name=links" json:"links,omitempty"`
+	SocketPath    string                 `protobuf:"bytes,12,opt,name=socket_path,json=socketPath" json:"socket_path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -138,6 +140,20 @@ func (x *Hello) GetHoldFormat() bool {
 	return false
 }
 
+func (x *Hello) GetLinks() uint32 {
+	if x != nil {
+		return x.Links
+	}
+	return 0
+}
+
+func (x *Hello) GetSocketPath() string {
+	if x != nil {
+		return x.SocketPath
+	}
+	return ""
+}
+
 // Question is described by wire.Question.
 type Question struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -191,6 +207,7 @@ type Report struct {
 	Hash          uint32                 `protobuf:"fixed32,3,opt,name=hash" json:"hash,omitempty"`
 	HashRevision  int64                  `protobuf:"varint,4,opt,name=hash_revision,json=hashRevision" json:"hash_revision,omitempty"`
 	Compacted     int64                  `protobuf:"varint,5,opt,name=compacted" json:"compacted,omitempty"`
+	Member        uint64                 `protobuf:"fixed64,6,opt,name=member" json:"member,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -260,11 +277,18 @@ func (x *Report) GetCompacted() int64 {
 	return 0
 }
 
+func (x *Report) GetMember() uint64 {
+	if x != nil {
+		return x.Member
+	}
+	return 0
+}
+
 var File_tenure_peer_proto protoreflect.FileDescriptor
 
 const file_tenure_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x11tenure_peer.proto\x12\rtenuredb.peer\"\x88\x02\n" +
+	"\x11tenure_peer.proto\x12\rtenuredb.peer\"\xbf\x02\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\x04R\bprotocol\x12\x1d\n" +
 	"\n" +
@@ -278,15 +302,19 @@ const file_tenure_peer_proto_rawDesc = "" +
 	"\arelease\x18\t \x01(\tR\arelease\x12\x1f\n" +
 	"\vhold_format\x18\n" +
 	" \x01(\bR\n" +
-	"holdFormat\"/\n" +
+	"holdFormat\x12\x14\n" +
+	"\x05links\x18\v \x01(\rR\x05links\x12\x1f\n" +
+	"\vsocket_path\x18\f \x01(\tR\n" +
+	"socketPath\"/\n" +
 	"\bQuestion\x12#\n" +
-	"\rhash_revision\x18\x01 \x01(\x03R\fhashRevision\"\x93\x01\n" +
+	"\rhash_revision\x18\x01 \x01(\x03R\fhashRevision\"\xab\x01\n" +
 	"\x06Report\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\fR\acluster\x12\x18\n" +
 	"\aapplied\x18\x02 \x01(\x04R\aapplied\x12\x12\n" +
 	"\x04hash\x18\x03 \x01(\aR\x04hash\x12#\n" +
 	"\rhash_revision\x18\x04 \x01(\x03R\fhashRevision\x12\x1c\n" +
-	"\tcompacted\x18\x05 \x01(\x03R\tcompactedB9Z0github.com/tenure-db/tenure/internal/wire/peerpb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\tcompacted\x18\x05 \x01(\x03R\tcompacted\x12\x16\n" +
+	"\x06member\x18\x06 \x01(\x06R\x06memberB9Z0github.com/tenure-db/tenure/internal/wire/peerpb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_tenure_peer_proto_rawDescOnce sync.Once
