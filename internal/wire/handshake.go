@@ -66,7 +66,7 @@ func UnmarshalHello(data []byte) (Hello, error) {
 	return Hello{
 		Protocol: h.Protocol, ClusterID: h.ClusterId, From: h.From, To: h.To,
 		DiskID: h.DiskId, BootID: h.BootId, PeerURLs: h.PeerUrls,
-		Format: h.Format, Release: h.Release, HoldFormat: h.HoldFormat,
+		Format: max(h.Format, Format1), Release: h.Release, HoldFormat: h.HoldFormat,
 		Links: h.Links, SocketPath: h.SocketPath,
 	}, nil
 }

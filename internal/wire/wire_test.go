@@ -99,6 +99,11 @@ func decodeEveryWay(t interface{ Fatalf(string, ...any) }, data []byte) {
 			t.Fatalf("hello %+v came back as %+v", hello, again)
 		}
 	}
+	if echo, err := UnmarshalEcho(data); err == nil {
+		if again, err := UnmarshalEcho(echo.Marshal()); err != nil || echo != again {
+			t.Fatalf("echo %+v came back as %+v", echo, again)
+		}
+	}
 	if report, err := UnmarshalReport(data); err == nil {
 		if again, err := UnmarshalReport(Question{}.Answer(report)); err != nil || !reflect.DeepEqual(report, again) {
 			t.Fatalf("report %+v came back as %+v", report, again)
@@ -116,6 +121,7 @@ func samples() [][]byte {
 	forward, _ := AppendMessage(nil, Message{Forward: &Forward{Commands: []Command{Renewal([]int64{1})}}})
 	raft, _ := AppendMessage(nil, Message{Raft: &raftpb.Message{Entries: []*raftpb.Entry{{Data: []byte("d")}}}})
 	return [][]byte{
+		Echo{Ping: 1, CallBack: 2}.Marshal(),
 		Hello{Format: 2, PeerURLs: []string{"u"}}.Marshal(), Question{}.Answer(Report{Cluster: []byte("c")}), AppendRow(nil, []byte("k"), []byte("v")),
 		(&Entry{Commands: []Command{{Kind: Put, Caller: Caller{User: "u"}, TTL: TTL{Micros: 1}, Body: []byte("b")}}}).Marshal(), forward, raft,
 	}
