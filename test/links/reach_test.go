@@ -56,20 +56,16 @@ func lead(t *testing.T, c *testbed.Cluster, m *testbed.Member, among ...*testbed
 }
 
 func TestMemberThatNobodyCanDialJoinsServesAndLeads(t *testing.T) {
-	c := layOut(t, testbed.Options{Proxy: true, TLS: true})
+	c := layOut(t, testbed.Options{TLS: true})
 	c.Start()
-	hidden := grow(t, c, func(m *testbed.Member) {
-		for _, other := range c.Others(m) {
-			c.CutDials(other, m)
-		}
-	})
+	hidden := grow(t, c, func(m *testbed.Member) { m.PeerURL = "https://" + testbed.Addr(t) })
 	wantService(t, c.Members...)
 	lead(t, c, hidden)
 	wantService(t, c.Members...)
 
 	// It must also find a leader that joined while it was away.
 	hidden.Stop()
-	newcomer := grow(t, c, func(m *testbed.Member) { c.CutDials(m, hidden) })
+	newcomer := grow(t, c, func(*testbed.Member) {})
 	lead(t, c, newcomer, c.Others(hidden)...)
 	hidden.Start()
 	wantService(t, hidden, newcomer)
