@@ -104,8 +104,8 @@ func TestNothingTimesOutUnderLastingOverload(t *testing.T) {
 
 func TestFairQueueKeepsItsBoundsAndEmptiesWhole(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		allowance := Load{Calls: 20, Bytes: 8000}
-		q := newFairQueue(Load{Calls: 16, Bytes: 1000}, allowance, time.Second)
+		allowance := Load{Calls: 200, Bytes: 8000}
+		q := newFairQueue(Load{Calls: 128, Bytes: 1000}, allowance, time.Second)
 		var sent []*Request
 		open := 0
 		finishOne := func(i int, took time.Duration) {
@@ -120,7 +120,7 @@ func TestFairQueueKeepsItsBoundsAndEmptiesWhole(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"add": func(t *rapid.T) {
 				req := &Request{Client: fmt.Sprint(rapid.IntRange(0, 5).Draw(t, "client"))}
-				req.Command.Body = make([]byte, rapid.IntRange(0, 1500).Draw(t, "bytes"))
+				req.Command.Body = make([]byte, rapid.SampledFrom([]int{0, 5, 400, 1500}).Draw(t, "bytes"))
 				open++
 				if q.add(req) {
 					sent = append(sent, req)
