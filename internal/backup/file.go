@@ -54,10 +54,12 @@ func openSnapshot(fs vfs.FS, path string) (*snapshotFile, error) {
 		return nil, fmt.Errorf("%s: %w: it is not a regular file", path, etcdfile.ErrNotSnapshot)
 	}
 	f := &snapshotFile{size: info.Size()}
-	if f.file, err = fs.Open(path); err != nil {
+	f.file, err = fs.Open(path)
+	if err != nil {
 		return nil, err
 	}
-	if f.DB, err = etcdfile.Open(f, f.size); err != nil {
+	f.DB, err = etcdfile.Open(f, f.size)
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), f.Close())
 	}
 	return f, nil

@@ -33,7 +33,8 @@ type DataDirOptions struct {
 // not been imported, it imports it or fails: it never returns a fresh directory
 // beside etcd's data.
 func OpenDataDir(ctx context.Context, o DataDirOptions) (*datadir.Dir, error) {
-	o.FS, o.Logger = cmp.Or(o.FS, vfs.Default), cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	o.FS = cmp.Or(o.FS, vfs.Default)
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	etcdFiles, err := datadir.List(o.FS, o.etcdPath())
 	if err != nil {
 		return nil, fmt.Errorf("data directory %s: %w", o.Path, err)
@@ -98,10 +99,12 @@ func (o DataDirOptions) importFrom(ctx context.Context, layout etcdfile.Layout) 
 	}
 	defer func() { _ = source.Close() }() // It was only read.
 	l := load{db: source.DB, self: source.MemberID, logger: o.Logger}
-	if l.cluster, err = o.clusterOf(source); err != nil {
+	l.cluster, err = o.clusterOf(source)
+	if err != nil {
 		return nil, o.refusal(layout, err)
 	}
-	if l.dir, err = o.openBesideEtcd(); err != nil {
+	l.dir, err = o.openBesideEtcd()
+	if err != nil {
 		return nil, err
 	}
 	l.progress = Progress(func(_ string, done, total int64) {

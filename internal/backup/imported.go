@@ -117,7 +117,8 @@ func digestOf(ctx context.Context, layout etcdfile.Layout) ([]byte, error) {
 			return nil, err
 		}
 		for err == nil {
-			if err = context.Cause(ctx); err == nil {
+			err = context.Cause(ctx)
+			if err == nil {
 				_, err = io.CopyN(sum, f, checkEveryBytes)
 			}
 		}

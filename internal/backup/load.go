@@ -87,7 +87,8 @@ func (l *load) fill(ctx context.Context, s store.Store) (int64, error) {
 		if l.bump > math.MaxInt64/2-revision {
 			return 0, errBumpTooLarge
 		}
-		revision, historySum = revision+l.bump, 0
+		revision += l.bump
+		historySum = 0
 		compacted = revision
 	}
 	for _, lease := range l.db.Leases {
@@ -114,7 +115,8 @@ var crcTable = crc64.MakeTable(crc64.ECMA)
 func (l *load) copyHistory(ctx context.Context, importer *state.Importer) (revision int64, sum uint64, err error) {
 	var copied, nextCheck int64
 	revision, err = l.db.History(func(c etcdfile.Change) error {
-		if copied += int64(len(c.KeyValue)); copied >= nextCheck {
+		copied += int64(len(c.KeyValue))
+		if copied >= nextCheck {
 			nextCheck = copied + checkEveryBytes
 			l.progress("copying", copied, l.db.Size())
 			if err := errors.Join(context.Cause(ctx), checkSpace(l.dir, 0)); err != nil {

@@ -47,9 +47,11 @@ type Restored struct {
 // Restore writes a data directory from a snapshot. If it fails it leaves
 // nothing; if it is killed, the server refuses what is left and Restore clears it.
 func Restore(ctx context.Context, o RestoreOptions) (r Restored, err error) {
-	o.FS, o.Progress = cmp.Or(o.FS, vfs.Default), o.Progress.orSilent()
+	o.FS = cmp.Or(o.FS, vfs.Default)
+	o.Progress = o.Progress.orSilent()
 	l := load{bump: o.BumpRevision, progress: o.Progress, logger: slog.New(slog.DiscardHandler)}
-	if l.cluster, l.self, err = o.founders(); err != nil {
+	l.cluster, l.self, err = o.founders()
+	if err != nil {
 		return r, err
 	}
 	if err := o.checkEmpty(); err != nil {
@@ -66,7 +68,8 @@ func Restore(ctx context.Context, o RestoreOptions) (r Restored, err error) {
 	l.db = f.DB
 
 	made := slices.Concat(missingDirs(o.FS, o.WALDir), missingDirs(o.FS, o.DataDir))
-	if r, err = o.write(ctx, &l); err != nil {
+	r, err = o.write(ctx, &l)
+	if err != nil {
 		for _, path := range made {
 			_ = o.FS.Remove(path) // It stays if it was never made, or now holds someone's files.
 		}
@@ -75,7 +78,8 @@ func Restore(ctx context.Context, o RestoreOptions) (r Restored, err error) {
 }
 
 func (o RestoreOptions) founders() (c *member.Cluster, self uint64, err error) {
-	if c, err = member.Initial(o.ClusterToken, o.InitialCluster); err != nil {
+	c, err = member.Initial(o.ClusterToken, o.InitialCluster)
+	if err != nil {
 		return nil, 0, err
 	}
 	for _, m := range c.Members {
@@ -120,7 +124,8 @@ func (o RestoreOptions) write(ctx context.Context, l *load) (r Restored, err err
 	mark := o.FS.PathJoin(o.DataDir, datadir.RestoringName)
 	_, err = o.FS.Stat(mark)
 	markedBefore := err == nil
-	if err = datadir.MakeDir(o.FS, o.DataDir); err == nil {
+	err = datadir.MakeDir(o.FS, o.DataDir)
+	if err == nil {
 		err = datadir.WriteFile(o.FS, mark, nil)
 	}
 	if err == nil {

@@ -28,10 +28,12 @@ func Save(ctx context.Context, client pb.MaintenanceClient, path string, progres
 	if err != nil {
 		return 0, err
 	}
-	if size, err = download(ctx, client, part, progress.orSilent()); err == nil {
+	size, err = download(ctx, client, part, progress.orSilent())
+	if err == nil {
 		err = part.Sync()
 	}
-	if err = errors.Join(err, part.Close()); err == nil {
+	err = errors.Join(err, part.Close())
+	if err == nil {
 		err = os.Rename(part.Name(), path)
 	}
 	if err != nil {

@@ -97,7 +97,8 @@ func (s *slot) idle() time.Duration {
 
 // hold takes charge of a built file. From now on the slot may be taken away.
 func (s *slot) hold(file vfs.File) {
-	s.file, s.lastRead = file, time.Now()
+	s.file = file
+	s.lastRead = time.Now()
 	s.slots.mu.Lock()
 	defer s.slots.mu.Unlock()
 	s.slots.sending[s] = struct{}{}

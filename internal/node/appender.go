@@ -44,7 +44,8 @@ func (n *Node) runAppender() (err error) {
 func (n *Node) persist(jobs []logJob) error {
 	all := jobs[0]
 	for _, job := range jobs[1:] {
-		all.appends, all.truncate = append(all.appends, job.appends...), max(all.truncate, job.truncate)
+		all.appends = append(all.appends, job.appends...)
+		all.truncate = max(all.truncate, job.truncate)
 		if job.staged != nil {
 			all.staged = job.staged
 		}

@@ -80,7 +80,8 @@ func (n *Node) applyEntries(a *replica.Applier, run []replica.Committed) error {
 	if len(run) == 0 {
 		return nil
 	}
-	before, began := n.View(), time.Now()
+	before := n.View()
+	began := time.Now()
 	applied, err := a.Apply(run)
 	if err != nil {
 		return err

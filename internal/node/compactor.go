@@ -23,20 +23,24 @@ const (
 func (n *Node) autoCompact() error {
 	// Even by revision, the cut lags by one check: a list in progress must not
 	// lose its revision to a burst of writes.
-	interval, lag := revisionCheckInterval, 1
+	interval := revisionCheckInterval
+	lag := 1
 	if n.cfg.CompactPeriod > 0 {
-		interval, lag = max(n.cfg.CompactPeriod/samplesPerPeriod+1, 10*time.Millisecond), samplesPerPeriod
+		interval = max(n.cfg.CompactPeriod/samplesPerPeriod+1, 10*time.Millisecond)
+		lag = samplesPerPeriod
 	} else if n.cfg.CompactRevisions <= 0 {
 		return nil
 	}
 	noted := []int64{n.View().KV.Revision()}
 	return n.every(interval, func() error {
 		kv := n.View().KV
-		if noted = append(noted, kv.Revision()); len(noted) <= lag {
+		noted = append(noted, kv.Revision())
+		if len(noted) <= lag {
 			return nil
 		}
 		cut := noted[0] - n.cfg.CompactRevisions
-		if noted = noted[1:]; !n.leads() || cut <= max(kv.Compacted(), 1) {
+		noted = noted[1:]
+		if !n.leads() || cut <= max(kv.Compacted(), 1) {
 			return nil
 		}
 		err := n.doOwn(wire.Compact, &pb.CompactionRequest{Revision: cut})

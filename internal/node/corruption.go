@@ -26,7 +26,9 @@ func (n *Node) reportSelf(hashRevision int64) wire.Report {
 	report := wire.Report{Cluster: view.Cluster.Marshal(), Applied: view.Index}
 	if hashRevision > 0 {
 		if hash, err := view.KV.HashKV(hashRevision); err == nil {
-			report.Hash, report.HashRevision, report.Compacted = hash.Sum, hashRevision, hash.Compacted
+			report.Hash = hash.Sum
+			report.HashRevision = hashRevision
+			report.Compacted = hash.Compacted
 		}
 	}
 	return report
@@ -38,7 +40,8 @@ func (n *Node) compareHashes(ctx context.Context, view *state.View) (byHash map[
 	if len(view.Cluster.Members) < 2 {
 		return nil, 0
 	}
-	began, revision := time.Now(), view.KV.Revision()
+	began := time.Now()
+	revision := view.KV.Revision()
 	hash, err := view.KV.HashKV(revision)
 	if err != nil {
 		n.logger.Warn("could not hash the keys", "error", err)

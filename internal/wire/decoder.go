@@ -17,7 +17,8 @@ type decoder struct {
 }
 
 func (d *decoder) fail() {
-	d.rest, d.failed = nil, true
+	d.rest = nil
+	d.failed = true
 }
 
 func (d *decoder) take(n uint64) []byte {

@@ -57,11 +57,13 @@ func eachField(b []byte, take func(field) bool) bool {
 			return false
 		}
 		f := field{tag: tag, number: int64(value)}
-		if b = b[n+m:]; tag&7 == asBytes {
+		b = b[n+m:]
+		if tag&7 == asBytes {
 			if value > uint64(len(b)) {
 				return false
 			}
-			f.bytes, b = b[:value:value], b[value:]
+			f.bytes = b[:value:value]
+			b = b[value:]
 		}
 		if !take(f) {
 			return false

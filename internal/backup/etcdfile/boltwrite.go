@@ -90,7 +90,8 @@ func (w *boltWriter) endLeaf(flags uint32) {
 		ref.key = bytes.Clone(l.data[:l.sizes[0][0]])
 	}
 	w.leaves = append(w.leaves, ref)
-	l.sizes, l.data = l.sizes[:0], l.data[:0]
+	l.sizes = l.sizes[:0]
+	l.data = l.data[:0]
 }
 
 // writeBranches writes the level above children. It shares them out evenly,
@@ -155,7 +156,8 @@ func (w *boltWriter) finish() error {
 	header := boltHeader{pageBytes: writtenPageBytes, root: w.leaves[0].page}
 	header.freelist = w.newNode(freelistNode, 0, nodeHeaderBytes).page()
 	header.pages = w.pages
-	if w.flush(); w.err != nil {
+	w.flush()
+	if w.err != nil {
 		return w.err
 	}
 	start := make([]byte, 2*writtenPageBytes)

@@ -35,7 +35,8 @@ func Locate(fsys vfs.FS, dataDir, walDir string) (l Layout, err error) {
 	}
 	snapDir := fsys.PathJoin(dataDir, "member", "snap")
 	l = Layout{FS: fsys, DB: fsys.PathJoin(snapDir, "db")}
-	if l.Segments, err = listSuffix(fsys, walDir, ".wal"); err != nil {
+	l.Segments, err = listSuffix(fsys, walDir, ".wal")
+	if err != nil {
 		return l, err
 	}
 	l.Snapshots, err = listSuffix(fsys, snapDir, ".snap")
@@ -93,7 +94,8 @@ func (d *Dir) read(l Layout, size int64) (err error) {
 	if err := lockShared(d.file); err != nil {
 		return err
 	}
-	if d.DB, err = Open(d.file, size); err != nil {
+	d.DB, err = Open(d.file, size)
+	if err != nil {
 		return fmt.Errorf("%s: %w", l.DB, err)
 	}
 	log := logSummary{db: d.DB}
@@ -110,7 +112,9 @@ func (d *Dir) read(l Layout, size int64) (err error) {
 	if log.hasV2Keys || v2StoreHasKeys(base.GetData()) {
 		return ErrV2Keys
 	}
-	d.ClusterID, d.MemberID, d.Restored = log.clusterID, log.memberID, log.isRestored()
+	d.ClusterID = log.clusterID
+	d.MemberID = log.memberID
+	d.Restored = log.isRestored()
 	return d.readMembers(base.GetMetadata(), log.changes)
 }
 
@@ -130,7 +134,8 @@ func (s *logSummary) add(kind uint64, data []byte) error {
 	switch kind {
 	case identityRecord:
 		f, _ := parseFields(data)
-		s.memberID, s.clusterID = f.ints[walMemberID], f.ints[walClusterID]
+		s.memberID = f.ints[walMemberID]
+		s.clusterID = f.ints[walClusterID]
 	case snapshotRecord:
 		f, _ := parseFields(data)
 		s.snapshots = append(s.snapshots, f.ints[walSnapshotIndex])

@@ -68,7 +68,8 @@ func (d *Dir) readMembers(base *raftpb.SnapshotMetadata, changes []confChange) e
 		case adds && known:
 			ids[id] = true
 		case adds && !removed && (d.Restored || c.index > d.Index):
-			ids[id], described[id] = true, c.member
+			ids[id] = true
+			described[id] = c.member
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(ids)) {

@@ -43,7 +43,8 @@ func readRaftSnapshot(l Layout, path string) (*raftpb.Snapshot, error) {
 		return nil, err
 	}
 	file, ok := parseFields(data)
-	body, snapshot := file.bytes[snapFileData], new(raftpb.Snapshot)
+	body := file.bytes[snapFileData]
+	snapshot := new(raftpb.Snapshot)
 	if !ok || crc32.Checksum(body, castagnoli) != uint32(file.ints[snapFileCRC]) || proto.Unmarshal(body, snapshot) != nil {
 		return nil, ErrCorrupt
 	}

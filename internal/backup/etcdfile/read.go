@@ -105,7 +105,8 @@ func parseChange(name, value []byte) (Change, []byte, error) {
 	}
 	c.KeyValue = value
 	kv, ok := parseFields(value)
-	key, created := kv.bytes[kvKey], kv.ints[kvCreateRevision]
+	key := kv.bytes[kvKey]
+	created := kv.ints[kvCreateRevision]
 	validPut := kv.ints[kvModRevision] == uint64(c.Revision) &&
 		created > 0 && created <= uint64(c.Revision) && int64(kv.ints[kvVersion]) > 0
 	if !ok || len(key) == 0 || (!c.Delete && !validPut) {

@@ -52,7 +52,8 @@ func firstLost(doubts []doubt) (index uint64, found bool) {
 		if d.revoked != 0 {
 			revoked[d.revoked] = true
 		} else if !revoked[d.granted] {
-			index, found = d.index, true
+			index = d.index
+			found = true
 		}
 	}
 	return index, found

@@ -62,14 +62,16 @@ func (r *walReader) readFile(fs vfs.FS, path string) error {
 func (r *walReader) readSegment(in io.Reader, size int64) error {
 	var frame [frameBytes]byte
 	for offset := int64(0); offset < size; offset += int64(len(r.buf)) {
-		if offset += frameBytes; offset > size {
+		offset += frameBytes
+		if offset > size {
 			return errTorn
 		}
 		if _, err := io.ReadFull(in, frame[:]); err != nil {
 			return err
 		}
 		// The top byte of the length says how much padding follows the record.
-		length, padding := int64(le.Uint64(frame[:])<<8>>8), int64(frame[7]&7)
+		length := int64(le.Uint64(frame[:]) << 8 >> 8)
+		padding := int64(frame[7] & 7)
 		if length == 0 {
 			return nil
 		}

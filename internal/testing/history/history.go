@@ -106,7 +106,9 @@ func (l Log) settle(ops []Op) (settled []Op, err error) {
 		case answered && op.ModRevision == 0 && len(at) > 0:
 			return nil, fmt.Errorf("atomicity: %+v lost its comparison, but applied at %v", op, at)
 		case !answered && len(at) == 1:
-			op.Revision, op.ModRevision, op.Return = at[0], at[0], math.MaxInt64
+			op.Revision = at[0]
+			op.ModRevision = at[0]
+			op.Return = math.MaxInt64
 		}
 		if op.Revision != 0 {
 			settled = append(settled, op)
@@ -143,7 +145,8 @@ type register struct {
 var registerModel = porcupine.Model{
 	Init: func() any { return register{} },
 	Step: func(state, input, _ any) (bool, any) {
-		r, op := state.(register), input.(*Op)
+		r := state.(register)
+		op := input.(*Op)
 		next := register{op.Value, op.ModRevision}
 		switch {
 		case op.Kind == Get:

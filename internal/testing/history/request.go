@@ -17,7 +17,8 @@ func (op *Op) Put() *pb.PutRequest {
 
 // Wrote records the answer to a Put or a Swap.
 func (op *Op) Wrote(revision int64, succeeded bool) {
-	if op.Revision = revision; succeeded {
+	op.Revision = revision
+	if succeeded {
 		op.ModRevision = revision
 	}
 }
@@ -26,6 +27,7 @@ func (op *Op) Wrote(revision int64, succeeded bool) {
 func (op *Op) Read(revision int64, r *pb.RangeResponse) {
 	op.Revision = revision
 	for _, kv := range r.GetKvs() {
-		op.Value, op.ModRevision = string(kv.GetValue()), kv.GetModRevision()
+		op.Value = string(kv.GetValue())
+		op.ModRevision = kv.GetModRevision()
 	}
 }
