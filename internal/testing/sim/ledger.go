@@ -132,7 +132,9 @@ func (w *world) auditLeadership() {
 // anythingStalls reports whether entries could be held up while heartbeats are not.
 func (w *world) anythingStalls() bool {
 	return w.storming() || slices.ContainsFunc(w.running(), func(p *process) bool {
-		return p.slowed() || p.host.logStalled > w.now || p.host.stateStalled > w.now
+		_, last := p.log.Span()
+		catchingUp := !p.paused() && last < w.oracle.machine.View().Index
+		return catchingUp || p.slowed() || p.host.logStalled > w.now || p.host.stateStalled > w.now
 	})
 }
 
