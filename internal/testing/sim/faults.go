@@ -194,7 +194,8 @@ func (w *world) changeMembers(p *process) {
 // refuseRemoved stops for good the members that this one knows to be removed, as
 // its handshake would.
 func (p *process) refuseRemoved() {
-	w, cluster := p.world, p.view.Cluster
+	w := p.world
+	cluster := p.view.Cluster
 	if cluster.IsRemoved(p.host.id) {
 		return
 	}

@@ -73,7 +73,8 @@ func (w *world) leader() (leader *process) {
 		if p := h.process; p != nil && p.replica.Status().Term >= term {
 			s := p.replica.Status()
 			if s.Term > term {
-				leader, term = nil, s.Term
+				leader = nil
+				term = s.Term
 			}
 			if s.Leader == h.id {
 				leader = p
@@ -95,7 +96,8 @@ func (w *world) start(h *host) {
 	w.oracle.follow(log, log.HardState().Commit)
 	origin := uint64(w.unique())
 	p := &process{world: w, host: h, log: log, epoch: w.now - w.upTo(time.Hour), links: map[uint64]*link{}}
-	if p.applier, err = replica.Recover(log, h.state, state.Options{CacheBytes: w.cacheBytes}, origin); !w.check(err) {
+	p.applier, err = replica.Recover(log, h.state, state.Options{CacheBytes: w.cacheBytes}, origin)
+	if !w.check(err) {
 		return
 	}
 	p.view = p.applier.View()

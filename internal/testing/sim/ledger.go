@@ -52,7 +52,8 @@ func newLedger() *ledger { return &ledger{byID: map[int64]*tenancy{}} }
 
 func (g *ledger) open(id, ttlSeconds int64) *tenancy {
 	l := &tenancy{id: id, ttlSeconds: ttlSeconds}
-	g.tenancies, g.byID[id] = append(g.tenancies, l), l
+	g.tenancies = append(g.tenancies, l)
+	g.byID[id] = l
 	return l
 }
 
@@ -93,7 +94,8 @@ func (w *world) auditEntry(entry *wire.Entry, before, after *state.View) {
 			continue
 		}
 		l.ended = w.now
-		late, allowed := l.ended-l.filled-l.ttl(), w.commitDelay()+g.excused()-l.excusedBefore
+		late := l.ended - l.filled - l.ttl()
+		allowed := w.commitDelay() + g.excused() - l.excusedBefore
 		w.note("expiry", l.id, late)
 		// Under conditions, the bound follows the commit delays that clients saw.
 		if late > allowed && !w.underConditions {
@@ -145,8 +147,10 @@ func (w *world) leaderWorks() bool {
 	if !fit(leader) || leader.host.stateStalled > w.now || w.storming() || leader.replica.Status().HandingOver {
 		return false
 	}
-	view, id := leader.applier.View(), leader.host.id
-	voters, helping := view.Cluster.Voters(), 0
+	view := leader.applier.View()
+	id := leader.host.id
+	voters := view.Cluster.Voters()
+	helping := 0
 	for _, voter := range voters {
 		if p := w.hosts[voter-1].process; fit(p) && !w.isCut(id, voter) && !w.isCut(voter, id) {
 			if _, last := p.log.Span(); last >= view.Index {

@@ -123,7 +123,8 @@ func (w *world) sendSnapshot(from *process, m *raftpb.Message) {
 		w.check(errors.Join(err, staged.Seal()))
 		to.receiving = true
 		to.tell(func() {
-			if to.receiving = to.replica.OfferSnapshot(from.host.id, described); to.receiving {
+			to.receiving = to.replica.OfferSnapshot(from.host.id, described)
+			if to.receiving {
 				to.staged = staged
 			}
 		})

@@ -62,7 +62,8 @@ func (w *world) newOracle(cluster *member.Cluster) *oracle {
 
 // follow applies a member's log up to an index that the member holds committed.
 func (o *oracle) follow(log *raftlog.Log, committed uint64) {
-	w, next := o.world, o.machine.View().Index+1
+	w := o.world
+	next := o.machine.View().Index + 1
 	if committed < next {
 		return
 	}
@@ -77,7 +78,8 @@ func (o *oracle) follow(log *raftlog.Log, committed uint64) {
 			return
 		}
 		w.log("entry %d term %d: %d commands, %d µs", e.GetIndex(), e.GetTerm(), len(entry.Commands), entry.ElapsedMicros)
-		o.log, o.digests = append(o.log, w.decode(outcome.Events)...), append(o.digests, digestOf(outcome.View))
+		o.log = append(o.log, w.decode(outcome.Events)...)
+		o.digests = append(o.digests, digestOf(outcome.View))
 		w.auditEntry(&entry, before, outcome.View)
 		w.auditFormat(&entry, before, outcome.View)
 		w.auditAccess(&entry, outcome.View)
@@ -170,7 +172,8 @@ func (w *world) checkLocks() error {
 			queue = slices.DeleteFunc(queue, func(key string) bool { return key == e.Key })
 			leased = slices.DeleteFunc(leased, func(key string) bool { return key == e.Key })
 		case isLock:
-			queue, leased = append(queue, e.Key), append(leased, e.Key)
+			queue = append(queue, e.Key)
+			leased = append(leased, e.Key)
 		case e.Value == "":
 			leased = append(leased, e.Key)
 		}

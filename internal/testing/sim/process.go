@@ -78,11 +78,13 @@ func (p *process) tell(input func()) {
 
 func (p *process) turn() {
 	inputs := p.inputs
-	p.inputs, p.turnPlanned = nil, false
+	p.inputs = nil
+	p.turnPlanned = false
 	for _, input := range inputs {
 		input()
 	}
-	w, before := p.world, p.replica.Status()
+	w := p.world
+	before := p.replica.Status()
 	work := p.replica.Turn(p.clock())
 	if s := p.replica.Status(); s.Leader == p.host.id && (before.Leader != s.Leader || before.Term != s.Term) {
 		w.note("elected", s.Leader, s.Term)
@@ -97,7 +99,8 @@ func (p *process) turn() {
 	for _, read := range work.Reads {
 		p.answer(read.Owner.(*pending), state.Result{Err: read.Err})
 	}
-	p.appends, p.applies = append(p.appends, work.Appends...), append(p.applies, work.Committed...)
+	p.appends = append(p.appends, work.Appends...)
+	p.applies = append(p.applies, work.Committed...)
 	p.driveDisks()
 	if work.Flush {
 		p.later(w.upTo(10*w.disk), &p.host.stateStalled, p.flush)
@@ -161,7 +164,8 @@ func (p *process) install(index uint64) error {
 	if err != nil {
 		return err
 	}
-	p.staged, p.receiving = nil, false
+	p.staged = nil
+	p.receiving = false
 	if crashes() {
 		return errCrashed
 	}
@@ -176,7 +180,8 @@ func (p *process) apply() {
 		return
 	}
 	applied, err := p.applier.Apply(p.applies)
-	if p.applies = nil; !p.world.check(err) {
+	p.applies = nil
+	if !p.world.check(err) {
 		return
 	}
 	p.world.oracle.follow(p.log, applied.View.Index)

@@ -42,7 +42,8 @@ func (c *watcher) connect() {
 	if c.process != nil {
 		c.stream.Close()
 	}
-	if c.process = c.world.anyProcess(); c.process != nil {
+	c.process = c.world.anyProcess()
+	if c.process != nil {
 		c.stream = c.process.hub.NewStream()
 		_, _, err := c.stream.Add(watch.Request{Key: []byte(cmp.Or(c.prefix, "\x00")), End: prefixEnd(c.prefix), Start: c.cursor + 1})
 		c.world.check(err)
