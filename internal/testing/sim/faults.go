@@ -81,7 +81,9 @@ func (w *world) stopFaults() {
 }
 
 func (w *world) storm(*process) {
-	w.weather.stormUntil, w.weather.loss, w.weather.delay = w.faultEnd(), pick(w, 0, 0.05, 0.3), pick(w, 30*ms, 1500*ms)
+	w.weather.stormUntil = w.faultEnd()
+	w.weather.loss = pick(w, 0, 0.05, 0.3)
+	w.weather.delay = pick(w, 30*ms, 1500*ms)
 	w.note("storm", w.weather.stormUntil, w.weather.loss, w.weather.delay)
 }
 
@@ -98,7 +100,8 @@ func (w *world) isolate(p *process) {
 	end := w.faultEnd()
 	w.note("isolation", p.host.id, end)
 	for _, other := range w.hosts {
-		w.weather.cut[[2]uint64{p.host.id, other.id}], w.weather.cut[[2]uint64{other.id, p.host.id}] = end, end
+		w.weather.cut[[2]uint64{p.host.id, other.id}] = end
+		w.weather.cut[[2]uint64{other.id, p.host.id}] = end
 	}
 }
 

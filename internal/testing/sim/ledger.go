@@ -74,7 +74,10 @@ func (w *world) commitDelay() time.Duration { return 6*(w.network+w.disk) + 10*m
 // auditEntry notes the leases that an entry filled or ended.
 func (w *world) auditEntry(entry *wire.Entry, before, after *state.View) {
 	g := w.leases
-	fill := func(id int64) { g.byID[id].filled, g.byID[id].excusedBefore = w.now, g.excused() }
+	fill := func(id int64) {
+		g.byID[id].filled = w.now
+		g.byID[id].excusedBefore = g.excused()
+	}
 	for _, c := range entry.Commands {
 		if c.Kind == wire.LeaseRenew {
 			id := int64(binary.BigEndian.Uint64(c.Body))
@@ -143,7 +146,9 @@ func (w *world) anythingStalls() bool {
 // leaderWorks reports whether a leader could commit and apply an entry now.
 func (w *world) leaderWorks() bool {
 	leader := w.leader()
-	fit := func(p *process) bool { return p != nil && !p.paused() && p.host.logStalled <= w.now && !p.slowed() }
+	fit := func(p *process) bool {
+		return p != nil && !p.paused() && p.host.logStalled <= w.now && !p.slowed() && !p.replica.Status().LeftOut
+	}
 	if !fit(leader) || leader.host.stateStalled > w.now || w.storming() || leader.replica.Status().HandingOver {
 		return false
 	}

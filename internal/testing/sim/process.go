@@ -185,6 +185,9 @@ func (p *process) apply() {
 		return
 	}
 	p.world.oracle.follow(p.log, applied.View.Index)
+	if p.world.failure != nil {
+		return
+	}
 	p.publish(applied.View, applied.Events)
 	p.announce(applied)
 	if p.world.chance(0.5) {
