@@ -174,23 +174,34 @@ func TestWriterReadsNothingOfThePastAndTakesNoReadersLock(t *testing.T) {
 }
 
 func TestSuspendedSelectionHoldsNoTreeAndGoesOnWhereItWas(t *testing.T) {
-	f := newFixture(t, 0)
-	f.fill(0, 1000, "listed")
-	s, err := f.w.View().Select(&pb.RangeRequest{Key: []byte("k"), RangeEnd: []byte("l")})
+	for _, changedBefore := range []int{0, 1001} {
+		f := newFixture(t, 0)
+		f.fill(0, 1000, "listed")
+		revision := f.w.Revision()
+		for range changedBefore {
+			f.set("z", nil)
+		}
+		f.commit()
+		readWithPauses(f, revision)
+	}
+}
+
+func readWithPauses(f *fixture, revision int64) {
+	s, err := f.w.View().Select(&pb.RangeRequest{Key: []byte("k"), RangeEnd: []byte("l"), Revision: revision})
 	f.must(err)
 	for next := 0; next < 1000; {
 		page, err := s.Next(3000)
 		f.must(err)
 		for _, encoded := range page {
 			if kv := f.decode(encoded); string(kv.Key) != numbered(next) || string(kv.Value) != "listed" {
-				t.Fatalf("key %d is %v", next, kv)
+				f.t.Fatalf("key %d is %v", next, kv)
 			}
 			next++
 		}
 		s.Suspend()
 		f.fill(next, 1000, "later")
-		if s.tree.Len() > 0 || s.Len() != 1000-next || next < 1000 && f.w.View().CachedRevisions() > 0 {
-			t.Fatalf("at key %d it has %d left, and holds %d", next, s.Len(), s.tree.Len())
+		if s.tree.Len()+len(s.list) > 0 || s.Len() != 1000-next || next < 1000 && f.w.View().CachedRevisions() > 0 {
+			f.t.Fatalf("at key %d it has %d left, and holds %d", next, s.Len(), s.tree.Len()+len(s.list))
 		}
 		s.Resume(f.w.View())
 	}

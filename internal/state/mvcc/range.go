@@ -115,6 +115,7 @@ func (s *Selection) pick(r *pb.RangeRequest, order func(a, b record) int) error 
 		slices.SortFunc(picked, order)
 	}
 	s.useList(picked)
+	s.picked = true
 	return s.values.close()
 }
 

@@ -23,6 +23,8 @@ type Selection struct {
 	source source
 	tree   tree
 	list   []record
+	// picked says that list was filtered or sorted, so the key rows cannot stand in for it.
+	picked bool
 	// The keys left are at positions [low, high) of the source.
 	low, high int
 	// With fromStore, storedBytes is what Bytes returns, or zero if not yet known.
@@ -71,19 +73,21 @@ func (s *Selection) useList(list []record) {
 func (s *Selection) useStore(count int, later tree) {
 	s.source = fromStore
 	s.tree = later
+	s.list = nil
 	s.low, s.high = 0, count
 }
 
-// Suspend lets go of the tree that the selection reads, so that one which waits
-// for a slow client keeps no old keys and values in memory.
+// Suspend lets go of the selection's keys, unless it filtered or sorted them, so
+// that one which waits for a slow client keeps no old keys and values in memory.
 func (s *Selection) Suspend() {
-	if s.source == fromList {
+	if s.picked {
 		return
 	}
-	if s.source == fromTree && s.Len() > 0 {
-		next, _ := s.tree.At(s.low)
+	if s.source != fromStore && s.Len() > 0 {
+		next := s.first()
 		s.keys = s.keys.asRange()
 		s.keys.from = bytes.Clone(next.Key())
+		s.storedBytes = 0
 		if s.caches != nil {
 			// A reader that is not slow will find the tree again.
 			s.caches.trees.add(s.values.revision, span{}, s.tree, 0)
@@ -93,10 +97,18 @@ func (s *Selection) Suspend() {
 	s.caches = nil
 }
 
+func (s *Selection) first() record {
+	if s.source == fromList {
+		return s.list[s.low]
+	}
+	r, _ := s.tree.At(s.low)
+	return r
+}
+
 // Resume follows Suspend, with the view that the selection came from or a later
 // one. What is left to read is still of the selection's own revision.
 func (s *Selection) Resume(v *View) {
-	if s.source == fromList {
+	if s.picked {
 		return
 	}
 	left := s.Len()

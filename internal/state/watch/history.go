@@ -136,7 +136,7 @@ func (h *history) scanRing(keys span, from mvcc.Position, through int64, visit f
 
 func scanBulk(e *mvcc.Event, keys span, from mvcc.Position, visit func(*mvcc.Event) bool) (next mvcc.Position, stopped bool) {
 	low := e.Bulk.Rank(keys.begin)
-	if e.Position.Compare(from) < 0 {
+	if e.Compare(from) < 0 {
 		low = max(low, int(from.Sub-e.Sub))
 	}
 	var one mvcc.Event
