@@ -85,6 +85,15 @@ func TestCloseFreesTheDirectoryAndThePortsAndKeepsTheData(t *testing.T) {
 	wantKey(t, start(t, dir).Client(), "kept")
 }
 
+func TestCommandServesTheDirectoryOfAnEmbeddedMember(t *testing.T) {
+	c := testbed.New(t, testbed.Options{})
+	m := start(t, c.Members[0].DataDir)
+	put(t, m.Client(), "kept")
+	stop(t, m)
+	c.Start()
+	wantKey(t, c.Client(), "kept")
+}
+
 func TestMemberOutlivesTheContextOfItsStart(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	m, err := tenure.Start(ctx, tenure.Config{DataDir: t.TempDir()})
