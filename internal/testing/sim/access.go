@@ -123,7 +123,7 @@ func (w *world) writeAsGuest() {
 		switch allowed, logged := w.access.allowed[string(c.Body)]; {
 		case r.Err != nil && !denied:
 		case !logged || allowed == denied:
-			w.check(fmt.Errorf("access: the guest's put was answered with %v; in the log: %t, allowed: %t", r.Err, logged, allowed))
+			w.check(fmt.Errorf("access: the guest's put was denied: %t, in the log: %t, allowed: %t", denied, logged, allowed))
 		case denied:
 			w.note("caller refused")
 		case w.access.rights.enabled:
