@@ -17,9 +17,16 @@ type logJob struct {
 	truncate uint64
 }
 
-// logQuietTime is how long the log keeps, for new entries, the space that its
-// last truncation or reset freed.
-const logQuietTime = 5 * time.Second
+const (
+	// logQuietTime is how long the log keeps, for new entries, the space that its
+	// last truncation or reset freed.
+	logQuietTime = 5 * time.Second
+	// While every sync takes slowSync or more, the log's files grow larger, so
+	// that writes seldom wait for the syncs that beginning and dropping one take.
+	slowSync          = 25 * time.Millisecond
+	slowSyncsInARow   = 3
+	slowDiskFileBytes = 64 << 20
+)
 
 func (n *Node) runAppender() (err error) {
 	quiet := time.NewTimer(logQuietTime)
@@ -66,6 +73,15 @@ func (n *Node) persist(jobs []logJob) error {
 
 func (n *Node) observeSync(took time.Duration) {
 	n.metrics.logSync.Observe(took.Seconds())
+	n.slowSyncs++
+	if took < slowSync {
+		n.slowSyncs = 0
+	}
+	if n.slowSyncs >= slowSyncsInARow && !n.disks.latest.Load().isCrowded() {
+		n.log.Stretch(slowDiskFileBytes)
+	} else {
+		n.log.Stretch(0)
+	}
 	if took > time.Second {
 		n.logger.Warn("slow fdatasync", "took", took.String())
 	}

@@ -51,6 +51,7 @@ type Node struct {
 	disks     diskGuard
 	logReads  logReads
 	receiving chan struct{} // Held while a snapshot is staged.
+	slowSyncs int           // How many in a row. It belongs to the appender.
 
 	view       atomic.Pointer[state.View]
 	status     atomic.Pointer[replica.Status]

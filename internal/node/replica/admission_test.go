@@ -46,7 +46,7 @@ func TestSmallWriteDoesNotWaitForFloodsOnEveryMember(t *testing.T) {
 	}
 	s.wait(250 * ms)
 	write := s.b.submitAs("polite", put(10))
-	s.wantBetween("the write", s.until(func() bool { return s.b.outcome(write) == "ok" }), 100*ms, 300*ms)
+	s.wantBetween("the write", s.until(func() bool { return s.b.outcome(write) == "ok" }), 100*ms, 200*ms)
 }
 
 func TestDeletesAndRenewalsHaveRoomBesideAFloodFromTheSameClient(t *testing.T) {

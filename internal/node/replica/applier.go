@@ -3,11 +3,13 @@ package replica
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tenure-db/tenure/internal/state"
+	"github.com/tenure-db/tenure/internal/state/member"
 	"github.com/tenure-db/tenure/internal/storage/journal"
 	"github.com/tenure-db/tenure/internal/storage/raftlog"
 	"github.com/tenure-db/tenure/internal/storage/store"
@@ -120,7 +122,7 @@ func (a *Applier) ForceNewCluster(log *raftlog.Log, id uint64) error {
 func (a *Applier) Apply(runs []Committed) (ApplyResult, error) {
 	// Two things must not depend on the lazily saved commit index. One is that
 	// the member has run at all, by which a lost log is noticed. The other is
-	// the cluster's record: a member that forgot a removal, or a new address,
+	// membership: a member that forgot a removal, or a new address,
 	// could wait for ever for a member that it will never reach.
 	before := a.View()
 	for _, run := range runs {
@@ -131,10 +133,19 @@ func (a *Applier) Apply(runs []Committed) (ApplyResult, error) {
 		}
 	}
 	outcome, err := a.Commit()
-	if err == nil && (before.Index <= 1 || outcome.View.Cluster != before.Cluster) {
+	if err == nil && (before.Index <= 1 || changesQuorum(before.Cluster, outcome.View.Cluster)) {
 		err = a.store.Flush()
 	}
 	return ApplyResult{Outcome: outcome, runs: runs}, err
+}
+
+// changesQuorum reports whether two clusters differ in who takes part, where they
+// are, or what they speak. Names and alarms are not worth holding up apply for.
+func changesQuorum(before, after *member.Cluster) bool {
+	same := func(a, b member.Member) bool {
+		return a.ID == b.ID && a.Learner == b.Learner && slices.Equal(a.PeerURLs, b.PeerURLs)
+	}
+	return before != after && (before.Format != after.Format || !slices.EqualFunc(before.Members, after.Members, same))
 }
 
 func (a *Applier) applyEntry(e *raftpb.Entry) error {

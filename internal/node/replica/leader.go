@@ -36,9 +36,9 @@ type leaderState struct {
 	lastIndex, reconfigIndex uint64
 	lastProposed             time.Duration
 	// inflight holds the proposals that have yet to apply, in order and with no gap.
-	inflight        []proposal
-	inflightBytes   int
-	unappliedMicros int64
+	inflight               []proposal
+	smallBytes, largeBytes int
+	unappliedMicros        int64
 
 	disk      diskWatch
 	successor uint64 // Asked to take over at the next turn.
@@ -51,10 +51,10 @@ type batchID struct{ member, number uint64 }
 
 // proposal is an entry that has been proposed and not yet applied.
 type proposal struct {
-	index         uint64
-	bytes         int
-	elapsedMicros int64
-	at            time.Duration // On the lease clock.
+	index                  uint64
+	smallBytes, largeBytes int
+	elapsedMicros          int64
+	at                     time.Duration // On the lease clock.
 	// renewals are the entry's renewals that came from followers.
 	renewals []wire.Command
 }
@@ -175,7 +175,8 @@ func (r *Replica) settleProposals() {
 	l.clock.applied(l.inflight[0].at)
 	for len(l.inflight) > 0 && l.inflight[0].index <= r.view.Index {
 		p := &l.inflight[0]
-		l.inflightBytes -= p.bytes
+		l.smallBytes -= p.smallBytes
+		l.largeBytes -= p.largeBytes
 		l.unappliedMicros -= p.elapsedMicros
 		r.answerRenewals(p.renewals)
 		p.renewals = nil
@@ -205,10 +206,10 @@ func (r *Replica) lead() {
 		r.proposeReconfig()
 	}
 	for r.now >= r.batchWake() {
-		r.propose(l.queue.nextBatch(r.pipelineHasRoom()))
+		r.propose(l.queue.nextBatch(r.pipelineRoom()))
 	}
 	if r.now >= r.clockWake() {
-		r.propose(l.queue.nextBatch(false))
+		r.propose(l.queue.nextBatch(pipelineRoom{}))
 	}
 	if l.successor != raft.None {
 		r.handOver()
@@ -234,9 +235,13 @@ func (r *Replica) proposeReconfig() {
 	}
 }
 
-// pipelineHasRoom keeps the log from running far ahead of the state, where
-// renewals and expiry would queue behind it.
-func (r *Replica) pipelineHasRoom() bool { return r.leader.inflightBytes < r.cfg.PipelineBytes }
+// pipelineRoom keeps the log from running far ahead of the state, where renewals and
+// expiry would queue behind it. Small and large commands have a pipeline's worth
+// each, so that neither waits for the other's room.
+func (r *Replica) pipelineRoom() pipelineRoom {
+	l := r.leader
+	return pipelineRoom{small: l.smallBytes < r.cfg.PipelineBytes, large: l.largeBytes < r.cfg.PipelineBytes}
+}
 
 // batchWake returns when the queued commands are to be proposed, unless an input
 // comes first.
@@ -245,7 +250,7 @@ func (r *Replica) batchWake() time.Duration {
 		return never
 	}
 	l := r.leader
-	waiting, fillsEntry := l.queue.ready(r.pipelineHasRoom())
+	waiting, fillsEntry := l.queue.ready(r.pipelineRoom())
 	switch {
 	case !waiting:
 		return never
@@ -280,11 +285,17 @@ func (r *Replica) propose(commands []wire.Command) {
 	if reconfigures {
 		l.reconfigIndex = l.lastIndex
 	}
-	l.inflight = append(l.inflight, proposal{
-		index: l.lastIndex, bytes: len(data), elapsedMicros: entry.ElapsedMicros,
-		at: l.clock.now, renewals: r.followersRenewals(commands),
-	})
-	l.inflightBytes += len(data)
+	p := proposal{index: l.lastIndex, elapsedMicros: entry.ElapsedMicros, at: l.clock.now, renewals: r.followersRenewals(commands)}
+	for i := range commands {
+		if c := &commands[i]; l.queue.isSmall(c) {
+			p.smallBytes += c.Size()
+		} else {
+			p.largeBytes += c.Size()
+		}
+	}
+	l.inflight = append(l.inflight, p)
+	l.smallBytes += p.smallBytes
+	l.largeBytes += p.largeBytes
 	l.unappliedMicros += entry.ElapsedMicros
 }
 

@@ -28,6 +28,9 @@ type leaderQueue struct {
 	renewals, small, large, reconfigs commandList
 }
 
+// pipelineRoom says which commands the next entry may take. Renewals always fit.
+type pipelineRoom struct{ small, large bool }
+
 // commandList is commands in the order of their arrival.
 type commandList struct {
 	items []queuedCommand
@@ -43,6 +46,8 @@ func (q *leaderQueue) bytes() int {
 	return q.renewals.bytes + q.small.bytes + q.large.bytes + q.reconfigs.bytes
 }
 
+func (q *leaderQueue) isSmall(c *wire.Command) bool { return len(c.Body) <= q.entryBytes/smallInEntry }
+
 func (q *leaderQueue) add(c wire.Command) {
 	var list *commandList
 	switch {
@@ -50,7 +55,7 @@ func (q *leaderQueue) add(c wire.Command) {
 		list = &q.renewals
 	case c.Kind.Reconfigures():
 		list = &q.reconfigs
-	case len(c.Body) <= q.entryBytes/smallInEntry:
+	case q.isSmall(&c):
 		list = &q.small
 	default:
 		list = &q.large
@@ -75,18 +80,22 @@ func (q *leaderQueue) tick(patience int) {
 
 // ready reports whether nextBatch has anything to take, and whether it has a whole
 // entry's worth.
-func (q *leaderQueue) ready(withCommands bool) (waiting, fillsEntry bool) {
+func (q *leaderQueue) ready(room pipelineRoom) (waiting, fillsEntry bool) {
 	count := len(q.renewals.items)
 	size := q.renewals.bytes
-	if withCommands {
-		count += len(q.small.items) + len(q.large.items)
-		size += q.small.bytes + q.large.bytes
+	if room.small {
+		count += len(q.small.items)
+		size += q.small.bytes
+	}
+	if room.large {
+		count += len(q.large.items)
+		size += q.large.bytes
 	}
 	return count > 0, count >= maxEntryCommands || size >= q.entryBytes
 }
 
 // nextBatch takes one entry's worth.
-func (q *leaderQueue) nextBatch(withCommands bool) []wire.Command {
+func (q *leaderQueue) nextBatch(room pipelineRoom) []wire.Command {
 	count := len(q.renewals.items) + len(q.small.items) + len(q.large.items)
 	batch := make([]wire.Command, 0, min(count, maxEntryCommands))
 	size := 0
@@ -100,9 +109,13 @@ func (q *leaderQueue) nextBatch(withCommands bool) []wire.Command {
 		list.drop(taken)
 	}
 	take(&q.renewals, q.entryBytes, maxEntryCommands)
-	if withCommands {
+	if room.small {
 		take(&q.small, q.entryBytes/2, maxEntryCommands/2)
+	}
+	if room.large {
 		take(&q.large, q.entryBytes, maxEntryCommands)
+	}
+	if room.small {
 		take(&q.small, q.entryBytes, maxEntryCommands)
 	}
 	return batch

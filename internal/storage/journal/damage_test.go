@@ -166,22 +166,25 @@ func TestRecordWhoseSyncFailedIsWrittenAgainOnOpening(t *testing.T) {
 	}
 }
 
-func TestAppendCostsOneSync(t *testing.T) {
-	syncs := 0
-	j, _, err := open(errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
-		if op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData {
-			syncs++
-		}
-		return nil
-	})), 0)
-	must(t, err)
-	syncs = 0
-	for range 100 {
-		_, err := j.Append([]byte("record"))
+func TestAppendCostsOneSyncAndANewFileTwoMore(t *testing.T) {
+	for _, c := range []struct{ stretchBytes, newFiles int }{{0, 9}, {5500, 1}, {1 << 20, 0}} {
+		syncs := 0
+		j, _, err := open(errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+			if op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData {
+				syncs++
+			}
+			return nil
+		})), 1000)
 		must(t, err)
-	}
-	if syncs != 100 {
-		t.Errorf("100 appends made %d syncs", syncs)
+		j.Stretch(int64(c.stretchBytes))
+		syncs = 0
+		for range 100 {
+			_, err := j.Append(make([]byte, 100-frameHeaderBytes))
+			must(t, err)
+		}
+		if want := 100 + 2*c.newFiles; syncs != want {
+			t.Errorf("stretched to %d bytes, 100 appends made %d syncs, want %d", c.stretchBytes, syncs, want)
+		}
 	}
 }
 

@@ -50,13 +50,14 @@ type Options struct {
 //
 // A position is a count of bytes since the journal began.
 type Journal struct {
-	options   Options
-	end       int64
-	watermark *watermark
-	unsealed  bool // The last record has none after it to vouch for it.
-	spares    []spare
-	frame     []byte
-	diskBytes atomic.Int64
+	options      Options
+	end          int64
+	watermark    *watermark
+	unsealed     bool // The last record has none after it to vouch for it.
+	stretchBytes int64
+	spares       []spare
+	frame        []byte
+	diskBytes    atomic.Int64
 
 	// naming is held while files get or lose their names, and guards suffix.
 	naming sync.Mutex
@@ -75,17 +76,17 @@ func (j *Journal) End() int64 { return j.end }
 // Append adds a record that is the concatenation of parts, and returns its position.
 func (j *Journal) Append(parts ...[]byte) (position int64, err error) {
 	j.unsealed = false
-	if j.isFull(j.newest(), j.end) {
-		if err := j.roll(); err != nil {
-			return 0, err
-		}
+	if j.end-j.newest().start >= max(j.options.SegmentBytes, j.stretchBytes) {
+		err = j.roll(parts)
+	} else {
+		err = j.extend(parts)
 	}
-	position = j.end + frameHeaderBytes
-	if err := j.write(j.newest(), parts...); err != nil {
+	if err != nil {
 		return 0, err
 	}
-	if err := j.raiseWatermark(); err != nil {
-		return 0, err
+	position = j.end
+	for _, part := range parts {
+		position -= int64(len(part))
 	}
 	j.unsealed = true
 	return position, nil
@@ -93,8 +94,21 @@ func (j *Journal) Append(parts ...[]byte) (position int64, err error) {
 
 func (j *Journal) isFull(s *segment, end int64) bool { return end-s.start >= j.options.SegmentBytes }
 
-func (j *Journal) write(s *segment, parts ...[]byte) error {
-	frame := appendFrame(j.frame[:0], s.tag, parts)
+// Stretch lets files grow to the given size, if that is more than SegmentBytes.
+// Beginning a file takes two more syncs, and so does dropping one, which on a slow
+// disk should be rare.
+func (j *Journal) Stretch(bytes int64) { j.stretchBytes = bytes }
+
+// extend adds a record to the newest segment.
+func (j *Journal) extend(parts [][]byte) error {
+	s := j.newest()
+	if err := j.write(s, appendFrame(j.frame[:0], s.tag, parts)); err != nil {
+		return err
+	}
+	return j.raiseWatermark()
+}
+
+func (j *Journal) write(s *segment, frame []byte) error {
 	if len(frame) > math.MaxUint32 {
 		return fmt.Errorf("a record of %d bytes is too long", len(frame))
 	}
@@ -141,8 +155,9 @@ func (j *Journal) raiseWatermark() error {
 	return j.patiently(func() error { return j.watermark.raise(j.newest().start, j.end) })
 }
 
-// roll starts a segment. The file gets its name only once its header is durable.
-func (j *Journal) roll() error {
+// roll starts a segment with a record, or with none if parts is nil. The file gets
+// its name only once that and its header are durable, so one sync does for both.
+func (j *Journal) roll(parts [][]byte) error {
 	path := j.path(j.end, spareSuffix)
 	if n := len(j.spares); n > 0 {
 		path = j.spares[n-1].path
@@ -157,7 +172,11 @@ func (j *Journal) roll() error {
 		return err
 	}
 	s.tag = newTag()
-	err = j.write(s, s.header())
+	frames := appendFrame(j.frame[:0], s.tag, [][]byte{s.header()})
+	if parts != nil {
+		frames = appendFrame(frames, s.tag, parts)
+	}
+	err = j.write(s, frames)
 	if err == nil {
 		err = j.patiently(func() error { return j.admit(s) })
 	}

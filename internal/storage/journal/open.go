@@ -69,7 +69,7 @@ func (j *Journal) open(visit func(int64, []byte) error) error {
 		return err
 	}
 	if len(j.segments) == 0 {
-		return j.roll()
+		return j.roll(nil)
 	}
 	if j.options.Format2 {
 		return j.UseFormat2()
@@ -82,7 +82,7 @@ func (j *Journal) replay(visit func(int64, []byte) error) (lastFrame []byte, err
 	var data []byte
 	for i, s := range j.segments {
 		if i > 0 && s.start != j.end {
-			return nil, j.lostAfter(j.segments[i-1], s.start)
+			return nil, j.lostAfter(j.segments[i-1], s.start, j.isFull(j.segments[i-1], j.end))
 		}
 		data = slices.Grow(data[:0], int(s.size))[:s.size]
 		j.end, lastFrame, err = s.replay(data, visit)
@@ -100,13 +100,13 @@ func (j *Journal) checkReaches(synced level) error {
 	case len(j.segments) == 0:
 		return missing(j.path(synced.segment, j.suffix))
 	default:
-		return j.lostAfter(j.newest(), synced.end)
+		return j.lostAfter(j.newest(), synced.end, synced.segment > j.newest().start && j.isFull(j.newest(), j.end))
 	}
 }
 
 // lostAfter describes a gap between the end, which is in s, and a later position.
-func (j *Journal) lostAfter(s *segment, position int64) error {
-	if j.isFull(s, j.end) {
+func (j *Journal) lostAfter(s *segment, position int64, fileIsMissing bool) error {
+	if fileIsMissing {
 		return missing(j.path(j.end, j.suffix))
 	}
 	return fmt.Errorf("the file %s is %w: its records end at byte %d, and %d bytes that were synced after them are lost",

@@ -166,6 +166,9 @@ func (l *Log) Truncate(index uint64) error {
 // Shrink gives back the space that truncation keeps for new entries.
 func (l *Log) Shrink() error { return l.disk.DropSpares() }
 
+// Stretch is as in journal.Journal.
+func (l *Log) Stretch(bytes int64) { l.disk.Stretch(bytes) }
+
 // UseFormat2 is as in journal.Journal.
 func (l *Log) UseFormat2() error { return l.disk.UseFormat2() }
 
