@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/raft/v3/raftpb"
+
 	"github.com/tenure-db/tenure/internal/wire"
 )
 
@@ -98,4 +100,18 @@ func TestDisksSlowerThanTheElectionTimeoutStillElectALeader(t *testing.T) {
 	s.slowAllSyncs(2500 * ms)
 	s.a.paused = true
 	s.until(func() bool { return s.b.leader != nil || s.c.leader != nil })
+}
+
+func TestMemberInALaterTermIsHeardEvenIfItsFirstAnswerIsLost(t *testing.T) {
+	s := newScript(t, wire.NewestFormat)
+	s.lose = func(from uint64, _ Envelope) bool { return from == 3 }
+	s.must(s.c.Receive(1, wire.Message{Raft: &raftpb.Message{
+		Type: raftpb.MsgTimeoutNow.Enum(), From: new(uint64(1)), To: new(uint64(3)), Term: new(uint64(2)),
+	}}))
+	s.wait(300 * ms)
+	s.lose = nil
+	s.wait(5 * time.Second)
+	write := s.c.submit(put(1))
+	s.wait(time.Second)
+	s.c.want(write, "ok")
 }

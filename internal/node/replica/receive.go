@@ -38,10 +38,11 @@ func (r *Replica) Receive(from uint64, m wire.Message) error {
 func (r *Replica) takeRaftMessage(m *raftpb.Message) error {
 	switch m.GetType() {
 	case raftpb.MsgHeartbeat:
+		// The answer to a stale leader is an ack too, and must not pass for a repeat.
+		r.lastAck = ack{}
 		if m.GetTerm() < r.raft.BasicStatus().GetTerm() {
 			break
 		}
-		r.lastAck = ack{}
 		if _, last := r.log.Span(); m.GetCommit() > last {
 			return fmt.Errorf("%w: it ends at %d, and the leader knows of %d", ErrLogLost, last, m.GetCommit())
 		}
