@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -54,37 +55,69 @@ func newAccess(n *node.Node, b *backend.Backend, o Options) (*access, error) {
 	}, nil
 }
 
-// admit applies a method's rule, and returns a context that names the caller.
-// request is nil for a stream.
-func (a *access) admit(ctx context.Context, method string, request any) (context.Context, error) {
+// token is what a call presented, and whom that was last found to name.
+type token struct {
+	text      string
+	presented bool
+	caller    wire.Caller
+}
+
+var errWouldWait = errors.New("the token is ahead of this member")
+
+// tokenOf finds a call's token, and verifies it if that takes no waiting.
+func (a *access) tokenOf(ctx context.Context) token {
+	for _, key := range [...]string{rpctypes.TokenFieldNameGRPC, rpctypes.TokenFieldNameSwagger} {
+		values := metadata.ValueFromIncomingContext(ctx, key)
+		if len(values) == 0 {
+			continue
+		}
+		t := token{text: strings.TrimPrefix(values[0], "Bearer "), presented: true}
+		notNow := func(context.Context) (*auth.State, error) { return nil, errWouldWait }
+		t.caller, _ = a.tokens.Verify(ctx, a.node.View().Auth, t.text, notNow) // identify tells why not.
+		return t
+	}
+	return token{}
+}
+
+// admit applies a method's rule, and returns the caller. request is nil for a
+// stream.
+func (a *access) admit(ctx context.Context, method string, t *token, request any) (wire.Caller, error) {
 	rule, known := rules[method]
 	if !known {
-		return nil, rpctypes.ErrGRPCPermissionDenied
+		return wire.Caller{}, rpctypes.ErrGRPCPermissionDenied
 	}
 	if rule.check == nil {
-		return ctx, nil
+		return wire.Caller{}, nil
 	}
-	caller, err := a.identify(ctx)
-	if err != nil {
-		return nil, err
+	caller := t.caller
+	if caller.User == "" {
+		var err error
+		caller, err = a.identify(ctx, t)
+		if err != nil {
+			return wire.Caller{}, err
+		}
 	}
-	err = a.ConfirmRefusal(ctx, func(v *state.View) error { return rule.check(v.Auth, caller, request) })
-	if err != nil || caller == (wire.Caller{}) {
-		return ctx, err
-	}
-	return backend.WithCaller(ctx, caller), nil
+	return caller, a.ConfirmRefusal(ctx, func(v *state.View) error { return rule.check(v.Auth, caller, request) })
 }
 
 // identify returns who made a call: the user of its token if it has one, else
 // the name on its certificate, else nobody. It counts as a use of the token.
-func (a *access) identify(ctx context.Context) (wire.Caller, error) {
-	token, presented := tokenFrom(ctx)
-	if presented {
+func (a *access) identify(ctx context.Context, t *token) (wire.Caller, error) {
+	if t.presented {
 		local := a.node.View().Auth
-		caller, err := a.tokens.Verify(ctx, local, token, a.currentAuth)
-		// Clients go on sending their last token after auth is disabled.
-		if err == nil || local.Enabled() {
-			return caller, err
+		caller, err := a.tokens.Verify(ctx, local, t.text, a.currentAuth)
+		switch {
+		case err == nil:
+			t.caller = caller
+			return caller, nil
+		case !local.Enabled():
+			// Clients go on sending their last token after auth is disabled.
+		case t.caller.User != "" && a.tokens.LapseWhenIdle():
+			// An open stream cannot be given a new token, so idleness does not
+			// lock it out. A new password does, through the caller's stamp.
+			return t.caller, nil
+		default:
+			return wire.Caller{}, err
 		}
 	}
 	if a.certNames {
@@ -99,15 +132,6 @@ func (a *access) currentAuth(ctx context.Context) (*auth.State, error) {
 		return nil, err
 	}
 	return v.Auth, nil
-}
-
-func tokenFrom(ctx context.Context) (token string, presented bool) {
-	for _, key := range [...]string{rpctypes.TokenFieldNameGRPC, rpctypes.TokenFieldNameSwagger} {
-		if values := metadata.ValueFromIncomingContext(ctx, key); len(values) > 0 {
-			return strings.TrimPrefix(values[0], "Bearer "), true
-		}
-	}
-	return "", false
 }
 
 // certificateName returns the common name that the connection's own handshake

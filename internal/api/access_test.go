@@ -13,10 +13,12 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
+
+	"github.com/tenure-db/tenure/internal/node"
 )
 
 func TestEveryMethodHasARuleAndEveryRuleAMethod(t *testing.T) {
-	api, err := New(nil, Options{})
+	api, err := New(new(node.Node), Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -43,7 +45,7 @@ func TestEveryMethodHasARuleAndEveryRuleAMethod(t *testing.T) {
 }
 
 func TestMethodWithoutARuleIsRefused(t *testing.T) {
-	_, err := new(access).admit(t.Context(), "/etcdserverpb.KV/Future", nil)
+	_, err := new(access).admit(t.Context(), "/etcdserverpb.KV/Future", new(token), nil)
 	if !errors.Is(err, rpctypes.ErrGRPCPermissionDenied) {
 		t.Fatalf("got %v, want permission denied", err)
 	}

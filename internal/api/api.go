@@ -1,7 +1,7 @@
 // Package api serves etcd's v3 gRPC services from a node, with etcd's
 // results and error texts. It owns request validation, access checks and the
 // bounds on what clients can make a member hold in memory. Every route into a
-// member, the JSON gateway included, passes through its interceptors.
+// member, the JSON gateway included, passes through API.serve.
 package api
 
 import (
@@ -41,13 +41,16 @@ type Options struct {
 	MaxTxnOps int
 	// MaxStreams bounds the streams and waiting lock calls of all clients
 	// together (100,000).
-	MaxStreams int
+	MaxStreams int64
 	// MaxWatchers bounds the watchers of all clients together (1,000,000).
-	MaxWatchers int
-	// ReadBudgetBytes bounds the large read responses that clients have yet to
-	// take (256 MiB). A larger response is built only when it would be alone.
+	MaxWatchers int64
+	// CallBudgetBytes bounds the calls in progress, with their requests and
+	// their small responses (256 MiB).
+	CallBudgetBytes int64
+	// ReadBudgetBytes bounds the large responses that clients have yet to take
+	// (256 MiB). One response at a time may exceed it.
 	ReadBudgetBytes int64
-	// WatchBudgetBytes does the same for large watch responses (64 MiB).
+	// WatchBudgetBytes does the same for watch responses (64 MiB).
 	WatchBudgetBytes int64
 	// MemoryLimitBytes is the process's memory limit, to which the default
 	// budgets are fitted. Zero means that there is none.
@@ -70,10 +73,11 @@ type Options struct {
 func (o Options) withDefaults() Options {
 	o.MaxRequestBytes = cmp.Or(o.MaxRequestBytes, 1536<<10)
 	o.MaxTxnOps = cmp.Or(o.MaxTxnOps, 128)
-	o.MaxStreams = cmp.Or(o.MaxStreams, 100_000)
-	o.MaxWatchers = cmp.Or(o.MaxWatchers, 1_000_000)
-	o.ReadBudgetBytes = cmp.Or(o.ReadBudgetBytes, 256<<20)
-	o.WatchBudgetBytes = cmp.Or(o.WatchBudgetBytes, 64<<20)
+	o.MaxStreams = cmp.Or(o.MaxStreams, o.fitted(100_000, 2, streamBytes))
+	o.MaxWatchers = cmp.Or(o.MaxWatchers, o.fitted(1_000_000, 1, watcherBytes))
+	o.CallBudgetBytes = cmp.Or(o.CallBudgetBytes, o.fitted(256<<20, 3, 1))
+	o.ReadBudgetBytes = cmp.Or(o.ReadBudgetBytes, o.fitted(256<<20, 2, 1))
+	o.WatchBudgetBytes = cmp.Or(o.WatchBudgetBytes, o.fitted(64<<20, 1, 1))
 	o.ProgressInterval = max(cmp.Or(o.ProgressInterval, 10*time.Minute), 100*time.Millisecond)
 	o.SlowRequest = cmp.Or(o.SlowRequest, 300*time.Millisecond)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
@@ -90,9 +94,8 @@ type API struct {
 	access  *access
 	metrics *metrics
 	health  *health.Server
-
-	streams, watchers     *quota
-	readBytes, watchBytes *reply.Budget
+	codec   reply.Codec
+	budgets budgets
 
 	locks *lock.Services
 	// slowWarnings throttles the log, since overload makes every call slow.
@@ -117,10 +120,8 @@ func New(n *node.Node, o Options) (*API, error) {
 		locks:        lock.New(n, b, o.Logger),
 		slowWarnings: rate.NewLimiter(10, 1),
 		health:       health.NewServer(),
-		streams:      m.newQuota("streams", o.MaxStreams),
-		watchers:     m.newQuota("watchers", o.MaxWatchers),
-		readBytes:    m.newBudget("read_bytes", o.ReadBudgetBytes),
-		watchBytes:   m.newBudget("watch_bytes", o.WatchBudgetBytes),
+		codec:        reply.Codec{SentBytes: m.sentBytes, ReceivedBytes: m.receivedBytes},
+		budgets:      newBudgets(o, m, n.RequestTimeout()),
 	}
 	a.closing, a.close = context.WithCancel(context.Background())
 	return a, nil
@@ -130,29 +131,31 @@ func New(n *node.Node, o Options) (*API, error) {
 // be read, so that it gets etcd's refusal and not gRPC's.
 const requestOverheadBytes = 512 << 10
 
-// ServerOptions returns what a gRPC server must be built with to serve the
-// API: the codec, the interceptors and the limits on message size.
+// maxMessageBytes bounds any request, and a watch response's fragments.
+func (a *API) maxMessageBytes() int { return a.opts.MaxRequestBytes + requestOverheadBytes }
+
+// ServerOptions returns what a gRPC server must be built with to serve the API.
+// Its connections must be those of package share.
 func (a *API) ServerOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
-		grpc.ForceServerCodecV2(reply.Codec{SentBytes: a.metrics.sentBytes, ReceivedBytes: a.metrics.receivedBytes}),
-		grpc.ChainUnaryInterceptor(a.interceptUnary),
-		grpc.ChainStreamInterceptor(a.interceptStream),
-		grpc.MaxRecvMsgSize(a.opts.MaxRequestBytes + requestOverheadBytes),
+		grpc.ForceServerCodecV2(a.codec),
+		grpc.StaticStreamWindowSize(streamWindowBytes),
+		grpc.StaticConnWindowSize(connectionWindowBytes),
 	}
 }
 
 // Register adds every service to s. One API may serve several servers.
 func (a *API) Register(s *grpc.Server) {
-	s.RegisterService(kvServiceDesc(), kvService{API: a})
-	pb.RegisterWatchServer(s, watchService{API: a})
-	pb.RegisterLeaseServer(s, leaseService{API: a})
-	pb.RegisterMaintenanceServer(s, maintenanceService{API: a})
-	pb.RegisterAuthServer(s, authService{API: a})
-	pb.RegisterClusterServer(s, clusterService{API: a})
-	lockpb.RegisterLockServer(s, a.locks)
-	lockpb.RegisterElectionServer(s, a.locks)
-	grpc_health_v1.RegisterHealthServer(s, a.health)
-	a.metrics.declare(s.GetServiceInfo())
+	r := registrar{api: a, server: s}
+	r.RegisterService(kvServiceDesc(), kvService{API: a})
+	pb.RegisterWatchServer(r, watchService{})
+	r.RegisterService(leaseServiceDesc(), leaseService{API: a})
+	pb.RegisterMaintenanceServer(r, maintenanceService{API: a})
+	pb.RegisterAuthServer(r, authService{API: a})
+	pb.RegisterClusterServer(r, clusterService{API: a})
+	lockpb.RegisterLockServer(r, a.locks)
+	lockpb.RegisterElectionServer(r, a.locks)
+	grpc_health_v1.RegisterHealthServer(r, a.health)
 }
 
 // Close ends open streams and waiting lock calls with an error on which

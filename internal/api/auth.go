@@ -8,11 +8,11 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/tenure-db/tenure/internal/api/backend"
+	"github.com/tenure-db/tenure/internal/share"
 	"github.com/tenure-db/tenure/internal/state/auth"
 )
 
@@ -142,9 +142,7 @@ func (s authService) audit(ctx context.Context, level slog.Level, event string, 
 	if user := backend.Caller(ctx).User; user != "" {
 		attrs = append(attrs, slog.String("caller", user))
 	}
-	if p, ok := peer.FromContext(ctx); ok && p.Addr != nil {
-		attrs = append(attrs, slog.String("remote", p.Addr.String()))
-	}
+	attrs = append(attrs, slog.String("remote", share.ClientOf(ctx).Conn.RemoteAddr().String()))
 	m := request.ProtoReflect()
 	for _, name := range []protoreflect.Name{"name", "user", "role"} {
 		if field := m.Descriptor().Fields().ByName(name); field != nil {

@@ -6,9 +6,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
-	"google.golang.org/protobuf/proto"
 
-	"github.com/tenure-db/tenure/internal/api/backend"
 	"github.com/tenure-db/tenure/internal/api/reply"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/state/mvcc"
@@ -23,11 +21,11 @@ func kvServiceDesc() *grpc.ServiceDesc {
 	desc := pb.KV_ServiceDesc
 	desc.HandlerType = (*any)(nil)
 	desc.Methods = []grpc.MethodDesc{
-		kvMethod("Range", kvService.read),
-		kvMethod("Put", kvService.put),
-		kvMethod("DeleteRange", kvService.deleteRange),
-		kvMethod("Txn", kvService.txn),
-		kvMethod("Compact", kvService.compact),
+		encodingMethod("Range", kvService.read),
+		encodingMethod("Put", kvService.put),
+		encodingMethod("DeleteRange", kvService.deleteRange),
+		encodingMethod("Txn", kvService.txn),
+		encodingMethod("Compact", kvService.compact),
 	}
 	desc.Streams = []grpc.StreamDesc{{
 		StreamName:    "RangeStream",
@@ -37,39 +35,21 @@ func kvServiceDesc() *grpc.ServiceDesc {
 			if err := stream.RecvMsg(r); err != nil {
 				return err
 			}
-			return service.(kvService).readStream(r, stream)
+			return service.(kvService).readStream(r, stream.(*call))
 		},
 	}}
 	return &desc
 }
 
-// kvMethod describes a unary method. serve also gets the request's encoding, if
-// that can go into the log as it is.
-func kvMethod[R any, P interface {
-	*R
-	proto.Message
-}](name string, serve func(s kvService, ctx context.Context, request P, encoded []byte) (any, error)) grpc.MethodDesc {
-	info := &grpc.UnaryServerInfo{FullMethod: "/" + pb.KV_ServiceDesc.ServiceName + "/" + name}
-	return grpc.MethodDesc{
-		MethodName: name,
-		Handler: func(service any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
-			in := &reply.Received{Request: P(new(R))}
-			if err := decode(in); err != nil {
-				return nil, err
-			}
-			return intercept(ctx, in.Request, info, func(ctx context.Context, r any) (any, error) {
-				return serve(service.(kvService), ctx, r.(P), in.Encoded)
-			})
-		},
-	}
-}
-
-func (s kvService) put(ctx context.Context, r *pb.PutRequest, encoded []byte) (any, error) {
+func (s kvService) put(ctx context.Context, r *pb.PutRequest, encoded []byte) (*reply.Message, error) {
 	if err := validatePut(r); err != nil {
 		return nil, err
 	}
 	ctx, err := s.WithRequestedTTL(ctx)
 	if err != nil {
+		return nil, err
+	}
+	if err := callOf(ctx).reserve(putBytes(s.node.View().KV, r)); err != nil {
 		return nil, err
 	}
 	result, err := s.ProposeEncoded(ctx, wire.Put, r, encoded)
@@ -78,21 +58,29 @@ func (s kvService) put(ctx context.Context, r *pb.PutRequest, encoded []byte) (a
 	}
 	response := result.Response.(*pb.PutResponse)
 	if response.PrevKv == nil {
-		var header [reply.EnvelopeBytes]byte
-		return reply.NewMessage(0).Finish(reply.AppendHeader(header[:0], s.node.Status(), result.Revision), nil), nil
+		m := reply.NewMessage(0)
+		m.Header(s.node.Status(), result.Revision)
+		return m, nil
 	}
 	response.Header = s.Header(result.Revision)
-	return response, nil
+	return reply.Encode(response)
 }
 
-func (s kvService) deleteRange(ctx context.Context, r *pb.DeleteRangeRequest, _ []byte) (any, error) {
+func (s kvService) deleteRange(ctx context.Context, r *pb.DeleteRangeRequest, _ []byte) (*reply.Message, error) {
 	if err := validateDelete(r); err != nil {
 		return nil, err
 	}
-	return s.Delete(ctx, r)
+	if err := callOf(ctx).reserve(deleteBytes(s.node.View().KV, r)); err != nil {
+		return nil, err
+	}
+	response, err := s.Delete(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	return reply.Encode(response)
 }
 
-func (s kvService) txn(ctx context.Context, r *pb.TxnRequest, encoded []byte) (any, error) {
+func (s kvService) txn(ctx context.Context, r *pb.TxnRequest, encoded []byte) (*reply.Message, error) {
 	if err := validateTxn(r, s.opts.MaxTxnOps); err != nil {
 		return nil, err
 	}
@@ -107,56 +95,50 @@ func (s kvService) txn(ctx context.Context, r *pb.TxnRequest, encoded []byte) (a
 	// when it has none.
 	linearizable := func(op *pb.RequestOp) bool { return !op.GetRequestRange().GetSerializable() }
 	serializable := !slices.ContainsFunc(r.Success, linearizable) && !slices.ContainsFunc(r.Failure, linearizable)
-	return s.budgetedRead(ctx, serializable, func(view *state.View, credit *credit) (*reply.Message, error) {
-		if err := view.Auth.CheckTxn(backend.Caller(ctx), r, nil); err != nil {
+	return s.answerRead(ctx, serializable, func(view *state.View, c *call) (*reply.Message, error) {
+		if err := view.Auth.CheckTxn(c.caller, r, nil); err != nil {
 			return nil, err
 		}
-		size, err := view.KV.TxnBytes(r)
-		if err != nil {
-			return nil, err
-		}
-		if err := credit.cover(size); err != nil {
+		if err := reserveTxn(c, view.KV, r); err != nil {
 			return nil, err
 		}
 		response, err := view.KV.Txn(r)
 		if err != nil {
 			return nil, err
 		}
-		return encodeTxn(response)
+		response.Header = nil // answerRead adds it.
+		return reply.Encode(response)
 	})
 }
 
-// writeTxn replicates a transaction. Once applied it cannot be refused, so one
-// that also reads a lot first borrows what this member's view suggests.
-func (s kvService) writeTxn(ctx context.Context, r *pb.TxnRequest, encoded []byte) (any, error) {
-	size := txnRangeBytes(s.node.View().KV, r)
-	if size <= freeBytes {
-		return s.Commit(ctx, r, encoded)
+// reserveTxn makes room for a transaction that only reads. The estimate covers
+// its sorting and both its branches, so the exact size has the last word on
+// whether the response is too large.
+func reserveTxn(c *call, view *mvcc.View, r *pb.TxnRequest) error {
+	if err := c.tryReserve(min(txnBytes(view, r), c.largestResponse())); err != nil {
+		return err
 	}
-	l, err := s.readBytes.Borrow(ctx, size, s.node.RequestTimeout())
+	size, err := view.TxnBytes(r)
 	if err != nil {
+		return err
+	}
+	return c.tryReserve(size)
+}
+
+// writeTxn replicates a transaction. Once applied it cannot be refused, so it
+// first makes room for what this member's view suggests that it will return.
+func (s kvService) writeTxn(ctx context.Context, r *pb.TxnRequest, encoded []byte) (*reply.Message, error) {
+	if err := callOf(ctx).reserve(txnBytes(s.node.View().KV, r)); err != nil {
 		return nil, err
 	}
 	response, err := s.Commit(ctx, r, encoded)
 	if err != nil {
-		l.Repay()
 		return nil, err
 	}
-	header := reply.AppendHeader(nil, s.node.Status(), response.Header.Revision)
-	m, err := encodeTxn(response)
-	return m.Finish(header, l), err
+	return reply.Encode(response)
 }
 
-// encodeTxn encodes all of a response but its header, which it drops.
-func encodeTxn(response *pb.TxnResponse) (*reply.Message, error) {
-	response.Header = nil
-	encoded, err := proto.Marshal(response)
-	m := reply.NewMessage(len(encoded))
-	m.Raw(encoded)
-	return m, err
-}
-
-func (s kvService) compact(ctx context.Context, r *pb.CompactionRequest, _ []byte) (any, error) {
+func (s kvService) compact(ctx context.Context, r *pb.CompactionRequest, _ []byte) (*reply.Message, error) {
 	if _, err := s.Propose(ctx, wire.Compact, r); err != nil {
 		return nil, err
 	}
@@ -164,5 +146,5 @@ func (s kvService) compact(ctx context.Context, r *pb.CompactionRequest, _ []byt
 	if err != nil {
 		return nil, err
 	}
-	return &pb.CompactionResponse{Header: s.Header(view.KV.Revision())}, nil
+	return reply.Encode(&pb.CompactionResponse{Header: s.Header(view.KV.Revision())})
 }

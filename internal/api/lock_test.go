@@ -3,7 +3,10 @@ package api
 import (
 	"context"
 	"fmt"
+	"sync"
+	"syscall"
 	"testing"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -83,4 +86,53 @@ func TestObserverFollowsLeadersAndADeposedOneCannotProclaim(t *testing.T) {
 	s.wantError(err, lock.ErrNotElected)
 	_, err = s.Resign(s.ctx, &lockpb.ResignRequest{})
 	s.wantError(err, lock.ErrNoLeaderKey)
+}
+
+// BenchmarkLockWaiters gives the CPU time that each waiter takes to join a lock
+// and to be given it, which must not grow with their number.
+func BenchmarkLockWaiters(b *testing.B) {
+	cpu := func() time.Duration {
+		var usage syscall.Rusage
+		_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+	}
+	for _, waiters := range []int{500, 2000, 5000} {
+		b.Run(fmt.Sprint(waiters), func(b *testing.B) {
+			s := start(b, Options{})
+			var joining, passing time.Duration
+			for b.Loop() {
+				held := must(s.Lock(s.ctx, &lockpb.LockRequest{Name: queueName}))
+				before := cpu()
+				var callers sync.WaitGroup
+				for i := range waiters {
+					callers.Go(func() {
+						must(s.Unlock(s.ctx, &lockpb.UnlockRequest{Key: must(s.Lock(s.ctx, &lockpb.LockRequest{Name: queueName})).Key}))
+					})
+					if (i+1)%100 == 0 {
+						s.awaitKeys(i + 2)
+					}
+				}
+				joined := cpu()
+				must(s.Unlock(s.ctx, &lockpb.UnlockRequest{Key: held.Key}))
+				callers.Wait()
+				joining += joined - before
+				passing += cpu() - joined
+			}
+			b.ReportMetric(float64(joining.Microseconds())/float64(b.N*waiters), "cpu-µs/join")
+			b.ReportMetric(float64(passing.Microseconds())/float64(b.N*waiters), "cpu-µs/pass")
+		})
+	}
+}
+
+func TestLockWaitsForEveryOlderKeyWhoeverMadeIt(t *testing.T) {
+	s := serve(t, Options{})
+	must(s.Txn(s.ctx, &pb.TxnRequest{Success: ops(put("name/z"), put("name/y"))}))
+	waiter := queueUp(s.ctx, s, s.Lock, &lockpb.LockRequest{Name: queueName})
+	must(s.Txn(s.ctx, &pb.TxnRequest{Success: ops(put("name/0"), put("name/y"), del("name/z", ""))}))
+	must(s.Put(s.ctx, &pb.PutRequest{Key: []byte("name/z")}))
+	if len(waiter) > 0 {
+		t.Fatal("the waiter passed an older key")
+	}
+	must(s.DeleteRange(s.ctx, &pb.DeleteRangeRequest{Key: []byte("name/y")}))
+	s.wantError(<-waiter, nil)
 }

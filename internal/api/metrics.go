@@ -1,8 +1,6 @@
 package api
 
 import (
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -11,7 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/tenure-db/tenure/internal/api/reply"
+	"github.com/tenure-db/tenure/internal/share"
 )
 
 type metrics struct {
@@ -21,8 +19,6 @@ type metrics struct {
 	handling                 *prometheus.HistogramVec
 	sentBytes, receivedBytes prometheus.Counter
 	slow                     prometheus.Counter
-
-	methods sync.Map // Full method name to *methodMetrics.
 }
 
 // methodMetrics holds one method's series, so that a call looks up no labels.
@@ -55,35 +51,20 @@ func newMetrics(r prometheus.Registerer) *metrics {
 	}
 }
 
-// declare creates the series of every method, so that they read zero until used.
-func (m *metrics) declare(services map[string]grpc.ServiceInfo) {
-	for service, info := range services {
-		for _, method := range info.Methods {
-			m.method("/"+service+"/"+method.Name, method.IsClientStream, method.IsServerStream)
-		}
-	}
-}
-
-// method returns a method's series. gRPC refuses an unknown method before any
-// interceptor runs, so clients cannot add to them.
-func (m *metrics) method(fullName string, clientStream, serverStream bool) *methodMetrics {
-	if known, ok := m.methods.Load(fullName); ok {
-		return known.(*methodMetrics)
-	}
+// method creates a method's series, so that they read zero until it is used.
+func (m *metrics) method(service string, d grpc.StreamDesc) *methodMetrics {
 	kind := "unary"
 	switch {
-	case clientStream && serverStream:
+	case d.ClientStreams && d.ServerStreams:
 		kind = "bidi_stream"
-	case clientStream:
+	case d.ClientStreams:
 		kind = "client_stream"
-	case serverStream:
+	case d.ServerStreams:
 		kind = "server_stream"
 	}
-	service, name, _ := strings.Cut(strings.TrimPrefix(fullName, "/"), "/")
-	labels := prometheus.Labels{"grpc_type": kind, "grpc_service": service, "grpc_method": name}
+	labels := prometheus.Labels{"grpc_type": kind, "grpc_service": service, "grpc_method": d.StreamName}
 	mm := &methodMetrics{started: m.started.With(labels), handled: m.handled.MustCurryWith(labels), handling: m.handling.With(labels)}
 	mm.succeeded = mm.handled.WithLabelValues(codes.OK.String())
-	m.methods.Store(fullName, mm)
 	return mm
 }
 
@@ -96,28 +77,18 @@ func (mm *methodMetrics) finish(err error, took time.Duration) {
 	mm.handled.WithLabelValues(status.Code(err).String()).Inc()
 }
 
-func (m *metrics) newQuota(resource string, limit int) *quota {
-	q := &quota{limit: int64(limit)}
-	q.refused = m.bounded(resource, q.limit, q.used.Load)
-	return q
-}
-
-func (m *metrics) newBudget(resource string, limit int64) *reply.Budget {
-	var b *reply.Budget
-	b = reply.NewBudget(limit, m.bounded(resource, limit, func() int64 { return b.Lent() }))
-	return b
-}
-
-// bounded exports a resource's fill and limit, and returns its overflow counter.
-func (m *metrics) bounded(resource string, limit int64, used func() int64) prometheus.Counter {
+// export adds the series of a resource that clients share.
+func (m *metrics) export(resource string, p *share.Pool) {
 	labels := prometheus.Labels{"resource": resource}
-	m.factory.NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "tenure_api_resource_used", Help: "How much of a bounded resource clients hold.", ConstLabels: labels,
-	}, func() float64 { return float64(used()) })
-	m.factory.NewGauge(prometheus.GaugeOpts{
-		Name: "tenure_api_resource_limit", Help: "The bound on a resource that clients hold.", ConstLabels: labels,
-	}).Set(float64(limit))
-	return m.factory.NewCounter(prometheus.CounterOpts{
-		Name: "tenure_api_resource_overflows_total", Help: "Requests that found a bounded resource used up.", ConstLabels: labels,
-	})
+	gauge := func(name, help string, value func() int64) {
+		m.factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, func() float64 { return float64(value()) })
+	}
+	counter := func(name, help string, value func() int64) {
+		m.factory.NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help, ConstLabels: labels}, func() float64 { return float64(value()) })
+	}
+	gauge("tenure_api_resource_used", "How much of a bounded resource clients hold.", p.Used)
+	gauge("tenure_api_resource_limit", "The bound on a resource that clients hold.", p.Limit)
+	gauge("tenure_api_resource_waiting", "Calls that wait for room in a bounded resource.", p.Waiting)
+	counter("tenure_api_resource_overflows_total", "Requests that found a bounded resource used up.", p.Overflows)
+	counter("tenure_api_resource_evictions_total", "Streams and connections ended to make room in a bounded resource.", p.Evictions)
 }

@@ -9,13 +9,16 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/authpb"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.uber.org/goleak"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/tenure-db/tenure/internal/api/lockpb"
 	"github.com/tenure-db/tenure/internal/node"
+	"github.com/tenure-db/tenure/internal/share"
 	"github.com/tenure-db/tenure/internal/storage/datadir"
 )
 
@@ -27,7 +30,7 @@ type served struct {
 	lockpb.LockClient
 	lockpb.ElectionClient
 
-	t    *testing.T
+	t    testing.TB
 	ctx  context.Context
 	api  *API
 	addr string
@@ -46,6 +49,10 @@ func noPeers(context.Context, string) (net.Conn, error) { return nil, net.ErrClo
 
 func serve(t *testing.T, o Options) *served {
 	t.Parallel()
+	return start(t, o)
+}
+
+func start(t testing.TB, o Options) *served {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	t.Cleanup(cancel)
 	dir := must(datadir.Open(datadir.Options{Path: t.TempDir()}))
@@ -60,14 +67,14 @@ func serve(t *testing.T, o Options) *served {
 	server := grpc.NewServer(append(s.api.ServerOptions(), grpc.WaitForHandlers(true))...)
 	s.api.Register(server)
 	stopped := make(chan error, 1)
-	go func() { stopped <- server.Serve(clients) }()
+	go func() { stopped <- server.Serve(share.Listener(clients)) }()
 	t.Cleanup(func() {
 		server.Stop()
 		if err := errors.Join(<-stopped, n.Stop(), dir.Close()); err != nil {
 			t.Error(err)
 		}
-		if streams, watchers := s.api.streams.used.Load(), s.api.watchers.used.Load(); streams != 0 || watchers != 0 {
-			t.Errorf("%d streams and %d watchers are still counted", streams, watchers)
+		if b := s.api.budgets; b.streams.Used() != 0 || b.watchers.Used() != 0 {
+			t.Errorf("%d streams and %d watchers are still counted", b.streams.Used(), b.watchers.Used())
 		}
 	})
 	<-n.Ready()
@@ -109,6 +116,31 @@ func (s *served) fill(keys, valueBytes int) {
 }
 
 func (s *served) lease() int64 { return must(s.LeaseGrant(s.ctx, &pb.LeaseGrantRequest{TTL: 600})).ID }
+
+// held returns the bytes that are charged to clients.
+func (s *served) held() int64 {
+	b := s.api.budgets
+	return b.calls.Used() + b.reads.Used() + b.events.Used()
+}
+
+// enableAuth adds the users root and reader, who may read the keys of fill.
+func (s *served) enableAuth() pb.AuthClient {
+	users := pb.NewAuthClient(s.conn)
+	for _, name := range []string{"root", "reader"} {
+		must(users.UserAdd(s.ctx, &pb.AuthUserAddRequest{Name: name, Password: "secret"}))
+		must(users.RoleAdd(s.ctx, &pb.AuthRoleAddRequest{Name: name}))
+		must(users.UserGrantRole(s.ctx, &pb.AuthUserGrantRoleRequest{User: name, Role: name}))
+	}
+	must(users.RoleGrantPermission(s.ctx, &pb.AuthRoleGrantPermissionRequest{Name: "reader", Perm: &authpb.Permission{Key: []byte("k"), RangeEnd: []byte("l")}}))
+	must(users.AuthEnable(s.ctx, &pb.AuthEnableRequest{}))
+	return users
+}
+
+// as returns a context with a new token for a user.
+func (s *served) as(name string) context.Context {
+	login := must(pb.NewAuthClient(s.conn).Authenticate(s.ctx, &pb.AuthenticateRequest{Name: name, Password: "secret"}))
+	return metadata.AppendToOutgoingContext(s.ctx, "token", login.Token)
+}
 
 func allKeys() *pb.RangeRequest { return &pb.RangeRequest{Key: []byte{0}, RangeEnd: []byte{0}} }
 

@@ -2,13 +2,13 @@ package api
 
 import (
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
-	"go.etcd.io/etcd/api/v3/authpb"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -61,7 +61,7 @@ func TestRevisionIsSplitOnlyForAWatcherThatAskedForFragments(t *testing.T) {
 
 func TestStalledWatchersHoldOneBatchEachAndDelayNobody(t *testing.T) {
 	const streams, keys, valueBytes = 8, 30, 200 << 10
-	s := serve(t, Options{WatchBudgetBytes: 1 << 20})
+	s := serve(t, Options{WatchBudgetBytes: 3 << 20})
 	s.fill(keys, valueBytes)
 	var stalled []pb.Watch_WatchClient
 	for range streams + 1 {
@@ -69,7 +69,7 @@ func TestStalledWatchersHoldOneBatchEachAndDelayNobody(t *testing.T) {
 		create(stream, &pb.WatchCreateRequest{StartRevision: 1})
 		stalled = append(stalled, stream)
 	}
-	s.await("the budget is overdrawn", func() bool { return s.api.watchBytes.Lent() > streams*valueBytes })
+	s.await("each holds a batch", func() bool { return s.api.budgets.events.Used() > streams*valueBytes })
 	for _, stream := range stalled[:2] {
 		for next := int64(2); next < keys+2; next++ {
 			if r := must(stream.Recv()); len(r.Events) != 1 || r.Events[0].Kv.ModRevision != next || r.Header.Revision != next {
@@ -77,7 +77,7 @@ func TestStalledWatchersHoldOneBatchEachAndDelayNobody(t *testing.T) {
 			}
 		}
 	}
-	if lent := s.api.watchBytes.Lent(); lent > (streams+1)*valueBytes {
+	if lent := s.api.budgets.events.Used(); lent > (streams+2)*valueBytes {
 		t.Errorf("%d bytes are queued", lent)
 	}
 }
@@ -101,19 +101,9 @@ func TestStreamsAndWatchersPastTheirLimitsAreRefused(t *testing.T) {
 
 func TestRevokingAPermissionEndsAnIdleWatcher(t *testing.T) {
 	s := serve(t, Options{Auth: AuthOptions{BcryptCost: 4}})
-	users := pb.NewAuthClient(s.conn)
-	for _, name := range []string{"root", "reader"} {
-		must(users.UserAdd(s.ctx, &pb.AuthUserAddRequest{Name: name, Password: "secret"}))
-		must(users.RoleAdd(s.ctx, &pb.AuthRoleAddRequest{Name: name}))
-		must(users.UserGrantRole(s.ctx, &pb.AuthUserGrantRoleRequest{User: name, Role: name}))
-	}
-	must(users.RoleGrantPermission(s.ctx, &pb.AuthRoleGrantPermissionRequest{Name: "reader", Perm: &authpb.Permission{Key: []byte("k"), RangeEnd: []byte("l")}}))
-	must(users.AuthEnable(s.ctx, &pb.AuthEnableRequest{}))
-	token := func(name string) string {
-		return must(users.Authenticate(s.ctx, &pb.AuthenticateRequest{Name: name, Password: "secret"})).Token
-	}
-	root := metadata.AppendToOutgoingContext(s.ctx, "token", token("root"))
-	stream := must(s.Watch(metadata.AppendToOutgoingContext(s.ctx, "token", token("reader"))))
+	users := s.enableAuth()
+	root := s.as("root")
+	stream := must(s.Watch(s.as("reader")))
 	create(stream, &pb.WatchCreateRequest{})
 
 	must(users.RoleAdd(root, &pb.AuthRoleAddRequest{Name: "unrelated"}))
@@ -124,5 +114,65 @@ func TestRevokingAPermissionEndsAnIdleWatcher(t *testing.T) {
 	must(users.UserRevokeRole(root, &pb.AuthUserRevokeRoleRequest{Name: "reader", Role: "reader"}))
 	if r := must(stream.Recv()); !r.Canceled || r.CancelReason != rpctypes.ErrGRPCPermissionDenied.Error() {
 		t.Errorf("after the revocation: %v", r)
+	}
+}
+
+func TestWatchersWaitForRoomHoldingNothingAndThenGetTheWholeRevision(t *testing.T) {
+	const streams, keys = 6, 15
+	s := serve(t, Options{WatchBudgetBytes: 8 << 20})
+	s.fill(keys, 100<<10)
+	var watching []pb.Watch_WatchClient
+	for range streams {
+		stream := must(s.Watch(s.ctx))
+		create(stream, &pb.WatchCreateRequest{PrevKv: true})
+		watching = append(watching, stream)
+	}
+	must(s.DeleteRange(s.ctx, &pb.DeleteRangeRequest{Key: []byte("k"), RangeEnd: []byte("l")}))
+	s.await("two wait", func() bool { return s.api.budgets.events.Waiting() == 2 })
+
+	polite := must(pb.NewWatchClient(s.dial()).Watch(s.ctx))
+	create(polite, &pb.WatchCreateRequest{PrevKv: true, StartRevision: keys + 2})
+	whole := func(stream pb.Watch_WatchClient) {
+		if r, err := stream.Recv(); len(r.GetEvents()) != keys {
+			t.Errorf("got %d events: %v", len(r.GetEvents()), err)
+		}
+	}
+	whole(polite)
+	var readers sync.WaitGroup
+	for _, stream := range watching {
+		readers.Go(func() { whole(stream) })
+	}
+	readers.Wait()
+}
+
+func TestIdlenessDoesNotLockOutAnOpenStreamButANewPasswordDoes(t *testing.T) {
+	const ttl = 500 * time.Millisecond
+	s := serve(t, Options{Auth: AuthOptions{BcryptCost: 4, TokenTTL: ttl}})
+	id := s.lease()
+	users := s.enableAuth()
+	reader := s.as("reader")
+	watches := must(s.Watch(reader))
+	renewals := must(s.LeaseKeepAlive(reader))
+	renew := func() error {
+		s.wantError(renewals.Send(&pb.LeaseKeepAliveRequest{ID: id}), nil)
+		_, err := renewals.Recv()
+		return err
+	}
+	s.wantError(renew(), nil)
+	create(watches, &pb.WatchCreateRequest{WatchId: 1})
+	time.Sleep(ttl)
+	_, err := s.Range(reader, &pb.RangeRequest{Key: []byte("k")})
+	s.wantError(err, rpctypes.ErrGRPCInvalidAuthToken)
+	s.wantError(renew(), nil)
+	if r := create(watches, &pb.WatchCreateRequest{WatchId: 2}); r.Canceled {
+		t.Fatalf("after idling: %v", r)
+	}
+
+	must(users.UserChangePassword(s.as("root"), &pb.AuthUserChangePasswordRequest{Name: "reader", Password: "new"}))
+	s.wantError(renew(), rpctypes.ErrGRPCInvalidAuthToken)
+	must(watches.Recv()) // The end of each watcher.
+	must(watches.Recv())
+	if r := create(watches, &pb.WatchCreateRequest{}); r.CancelReason != rpctypes.ErrGRPCInvalidAuthToken.Error() {
+		t.Errorf("after a new password: %v", r)
 	}
 }

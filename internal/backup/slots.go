@@ -8,15 +8,17 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/tenure-db/tenure/internal/share"
 )
 
 const (
 	// maxSlots bounds the temporary files, and so their disk space.
 	maxSlots = 4
-	// maxWaiting bounds the calls that wait for a slot. More are refused.
+	// maxWaiting bounds the calls that wait for a slot. Past it, a call of the
+	// client that has most is refused.
 	maxWaiting = 64
 	// stallLimit is how long a download may stand still and keep its slot while
 	// another call waits. Without it, four dead clients would end all backups.
@@ -25,83 +27,43 @@ const (
 
 var errEvicted = status.Error(codes.Aborted, "tenure: the snapshot download stalled, and gave way to another")
 
-// slots admits Snapshot calls.
-type slots struct {
-	// taken and waiting are semaphores.
-	taken, waiting chan struct{}
-
-	mu      sync.Mutex
-	sending map[*slot]struct{}
-}
-
 // slot is the right to one temporary file.
 type slot struct {
-	slots *slots
+	loan *share.Loan
 
 	mu       sync.Mutex
 	file     vfs.File
-	lastRead time.Time
 	released bool
 }
 
-func newSlots(metrics promauto.Factory) *slots {
-	s := &slots{taken: make(chan struct{}, maxSlots), waiting: make(chan struct{}, maxWaiting), sending: map[*slot]struct{}{}}
+// newSlots returns the pool that admits Snapshot calls.
+func newSlots(metrics promauto.Factory) *share.Pool {
+	slots := share.NewPool(share.Options{Limit: maxSlots, MaxWaiting: maxWaiting, StallAfter: stallLimit, OwnStallAfter: stallLimit})
 	metrics.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "tenure_backup_active", Help: "Snapshots being built or downloaded.",
-	}, func() float64 { return float64(len(s.taken)) })
+	}, func() float64 { return float64(slots.Used()) })
 	metrics.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "tenure_backup_waiting", Help: "Snapshot calls waiting for others to end.",
-	}, func() float64 { return float64(len(s.waiting)) })
-	return s
+	}, func() float64 { return float64(slots.Waiting()) })
+	return slots
 }
 
-func (s *slots) acquire(ctx context.Context) (*slot, error) {
-	select {
-	case s.waiting <- struct{}{}:
-		defer func() { <-s.waiting }()
-	default:
-		return nil, rpctypes.ErrGRPCRequestTooManyRequests
+func acquireSlot(ctx context.Context, slots *share.Pool) (*slot, error) {
+	s := &slot{loan: slots.NewLoan(share.ClientOf(ctx))}
+	s.loan.OnEviction(s.release)
+	if err := s.loan.Cover(ctx, 1); err != nil {
+		s.release()
+		return nil, err
 	}
-	for {
-		select {
-		case s.taken <- struct{}{}:
-			return &slot{slots: s}, nil
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-time.After(time.Second):
-			if stalled := s.takeStalled(); stalled != nil {
-				stalled.release()
-			}
-		}
-	}
-}
-
-// takeStalled returns a download that has stood still for too long, if any has.
-func (s *slots) takeStalled() *slot {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for candidate := range s.sending {
-		if candidate.idle() >= stallLimit {
-			delete(s.sending, candidate)
-			return candidate
-		}
-	}
-	return nil
-}
-
-func (s *slot) idle() time.Duration {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return time.Since(s.lastRead)
+	return s, nil
 }
 
 // hold takes charge of a built file. From now on the slot may be taken away.
 func (s *slot) hold(file vfs.File) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.file = file
-	s.lastRead = time.Now()
-	s.slots.mu.Lock()
-	defer s.slots.mu.Unlock()
-	s.slots.sending[s] = struct{}{}
+	s.loan.AwaitClient()
 }
 
 func (s *slot) read(dst []byte, offset int64) error {
@@ -110,7 +72,7 @@ func (s *slot) read(dst []byte, offset int64) error {
 	if s.released {
 		return errEvicted
 	}
-	s.lastRead = time.Now()
+	s.loan.AwaitClient() // The stall counts from the last read.
 	if n, err := s.file.ReadAt(dst, offset); n < len(dst) {
 		return err
 	}
@@ -119,10 +81,6 @@ func (s *slot) read(dst []byte, offset int64) error {
 
 // release frees the slot and its file. Releasing twice is harmless.
 func (s *slot) release() {
-	s.slots.mu.Lock()
-	delete(s.slots.sending, s)
-	s.slots.mu.Unlock()
-
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.released {
@@ -132,5 +90,5 @@ func (s *slot) release() {
 	if s.file != nil {
 		_ = s.file.Close() // Nothing in it is wanted any more.
 	}
-	<-s.slots.taken
+	s.loan.Repay()
 }

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tenure-db/tenure/internal/backup/etcdfile"
+	"github.com/tenure-db/tenure/internal/share"
 	"github.com/tenure-db/tenure/internal/storage/datadir"
 	"github.com/tenure-db/tenure/internal/storage/store"
 )
@@ -39,7 +40,7 @@ type Snapshotter struct {
 	store    store.Store
 	dir      *datadir.Dir
 	logger   *slog.Logger
-	slots    *slots
+	slots    *share.Pool
 	building chan struct{} // held during a build
 
 	buildSeconds prometheus.Histogram
@@ -83,7 +84,7 @@ func (s *Snapshotter) Send(ctx context.Context, send func(*pb.SnapshotResponse) 
 }
 
 func (s *Snapshotter) send(ctx context.Context, send func(*pb.SnapshotResponse) error) (int64, error) {
-	slot, err := s.slots.acquire(ctx)
+	slot, err := acquireSlot(ctx, s.slots)
 	if err != nil {
 		return 0, err
 	}

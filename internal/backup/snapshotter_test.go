@@ -103,8 +103,8 @@ func TestCallsBeyondTheQueueAreRefusedAndCancelledOnesFreeTheirPlaces(t *testing
 		}
 		cancel()
 		synctest.Wait()
-		if len(held) != maxSlots || len(queued) != maxWaiting || len(s.slots.taken) != 0 || status.Code(<-queued) != codes.Canceled {
-			t.Errorf("%d and %d calls ended, and %d slots are taken", len(held), len(queued), len(s.slots.taken))
+		if len(held) != maxSlots || len(queued) != maxWaiting || s.slots.Used() != 0 || status.Code(<-queued) != codes.Canceled {
+			t.Errorf("%d and %d calls ended, and %d slots are taken", len(held), len(queued), s.slots.Used())
 		}
 	})
 }

@@ -3,12 +3,14 @@ package server
 import (
 	"io"
 	"net"
+
+	"github.com/tenure-db/tenure/internal/share"
 )
 
 // conn is an accepted connection. It counts as open until it is closed, and it
 // can be peeked at.
 type conn struct {
-	net.Conn
+	*share.Conn
 	peeked  []byte
 	release func() // tells the gate, once
 }
@@ -29,7 +31,7 @@ func (c *conn) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func (c *conn) CloseWrite() error { return closeWrite(c.Conn) }
+func (c *conn) CloseWrite() error { return closeWrite(c.Conn.Conn) }
 
 // closeWrite lets net/http finish an early answer without a reset.
 func closeWrite(c net.Conn) error {

@@ -20,6 +20,7 @@ import (
 	"github.com/tenure-db/tenure/internal/node"
 	"github.com/tenure-db/tenure/internal/server/config"
 	"github.com/tenure-db/tenure/internal/server/gateway"
+	"github.com/tenure-db/tenure/internal/share"
 )
 
 const (
@@ -29,6 +30,9 @@ const (
 	// maxFrameBytes is the least that HTTP/2 allows. A connection keeps a buffer
 	// for the largest frame that it has read.
 	maxFrameBytes = 16 << 10
+	// httpStreamWindowBytes is a part of the window of a whole connection, which
+	// one stream that is not being read would otherwise use up.
+	httpStreamWindowBytes = 256 << 10
 	// idleTimeout is above the time for which common HTTP clients keep a spare
 	// connection, so that they close first. gRPC connections are pinged instead.
 	idleTimeout = 5 * time.Minute
@@ -61,7 +65,8 @@ type frontend struct {
 }
 
 func (s *Server) newFrontend(network *network, services *api.API, profiles http.Handler, traced []grpc.ServerOption) (*frontend, error) {
-	loopback, gatewayConn, err := newLoopback()
+	relay := new(share.Relay)
+	loopback, gatewayConn, err := newLoopback(relay)
 	if err != nil {
 		return nil, err
 	}
@@ -69,6 +74,7 @@ func (s *Server) newFrontend(network *network, services *api.API, profiles http.
 	// the excess that the API reads in order to refuse it in etcd's words.
 	json, err := gateway.New(gatewayConn, gateway.Options{
 		MaxDocumentBytes: 2*int64(s.cfg.MaxRequestBytes) + 1<<20, Metrics: s.metrics,
+		Relay: relay, Requests: services.JSONBudget(),
 	})
 	if err != nil {
 		_ = gatewayConn.Close()
@@ -111,8 +117,9 @@ func (f *frontend) newHTTPServer(handler http.Handler, log *slog.Logger) *http.S
 		Handler:   handler,
 		Protocols: &protocols,
 		HTTP2: &http.HTTP2Config{
-			MaxConcurrentStreams: int(min(f.cfg.MaxConcurrentStreams, math.MaxInt32)),
-			MaxReadFrameSize:     maxFrameBytes,
+			MaxConcurrentStreams:      int(min(f.cfg.MaxConcurrentStreams, math.MaxInt32)),
+			MaxReadFrameSize:          maxFrameBytes,
+			MaxReceiveBufferPerStream: httpStreamWindowBytes,
 		},
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: headerTimeout,
@@ -136,7 +143,7 @@ func (f *frontend) clientHandler(json, monitoring, profiles http.Handler) http.H
 	}
 	web := withBodyTimeout(gateway.Guard(mux, f.cfg.CORS, f.cfg.HostWhitelist))
 	web = limitAnswers(web, "client", f.network.clientGate.limit, f.metrics)
-	calls := f.onceOpen(f.inner)
+	calls := f.onceOpen(api.OverHTTP(f.inner))
 	sharesPort := len(f.cfg.ListenClientHTTPURLs) == 0
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if sharesPort && r.ProtoMajor == 2 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
@@ -209,7 +216,7 @@ func (f *frontend) start() {
 
 func (f *frontend) openAPI() {
 	f.workers.Go(func() { _ = f.native.Serve(f.grpcConns) })
-	f.workers.Go(func() { _ = f.native.Serve(f.inProcess) })
+	f.workers.Go(func() { _ = f.native.Serve(share.Listener(f.inProcess)) })
 	f.workers.Go(func() { _ = f.inner.Serve(f.loopback) })
 	close(f.opened)
 }

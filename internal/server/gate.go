@@ -13,6 +13,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/time/rate"
+
+	"github.com/tenure-db/tenure/internal/share"
 )
 
 const (
@@ -125,7 +127,7 @@ func (g *gate) acceptLoop(s *socket, to routes) {
 // track counts raw as open, and returns by how much that exceeds the limit.
 func (g *gate) track(raw net.Conn) (c *conn, excess int64) {
 	forget := context.AfterFunc(g.ctx, func() { _ = raw.Close() })
-	c = &conn{Conn: raw, release: sync.OnceFunc(func() {
+	c = &conn{Conn: share.NewConn(raw), release: sync.OnceFunc(func() {
 		forget()
 		g.open.Add(-1)
 	})}

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/tenure-db/tenure/internal/server/config"
+	"github.com/tenure-db/tenure/internal/share"
 )
 
 const (
@@ -20,11 +21,9 @@ const (
 	// goroutine would grow one each time. A call that finds all of them busy
 	// gets a goroutine of its own, so they bound nothing.
 	streamWorkers = 256
-	// Fixed windows spare each connection the pings with which gRPC would
-	// measure it. A stream's window still opens for one larger message.
-	streamWindowBytes     = 256 << 10
-	connectionWindowBytes = 8 << 20
-	writeBufferBytes      = 64 << 10
+	// loopbackWindowBytes is how much the gateway may have in flight from the API.
+	loopbackWindowBytes = 8 << 20
+	writeBufferBytes    = 64 << 10
 )
 
 // transportOptions tunes the server that speaks to clients' sockets.
@@ -43,8 +42,6 @@ func transportOptions(cfg *config.Config) []grpc.ServerOption {
 		grpc.MaxConcurrentStreams(cfg.MaxConcurrentStreams),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.NumStreamWorkers(streamWorkers),
-		grpc.StaticStreamWindowSize(streamWindowBytes),
-		grpc.StaticConnWindowSize(connectionWindowBytes),
 		grpc.WriteBufferSize(writeBufferBytes),
 	}
 }
@@ -70,14 +67,14 @@ func (s securedByGate) Clone() credentials.TransportCredentials { return s }
 
 // newLoopback returns the two ends of a gRPC connection inside the process. It
 // carries no certificate, so its callers have only the rights of their token.
-func newLoopback() (net.Listener, *grpc.ClientConn, error) {
+func newLoopback(relay *share.Relay) (net.Listener, *grpc.ClientConn, error) {
 	listener := bufconn.Listen(writeBufferBytes)
 	client, err := grpc.NewClient("passthrough:///gateway",
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithStaticStreamWindowSize(64<<10), // what a stalled JSON client can leave unread
-		grpc.WithStaticConnWindowSize(connectionWindowBytes),
+		grpc.WithStaticConnWindowSize(loopbackWindowBytes),
 		grpc.WithIdleTimeout(0),
 	)
-	return listener, client, err
+	return relay.Listener(listener), client, err
 }

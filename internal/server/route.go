@@ -76,6 +76,7 @@ func (to routes) routeTLS(ctx context.Context, c *conn) (net.Conn, *connqueue.Qu
 			return nil, nil, err
 		}
 	}
+	c.Secured(secured.ConnectionState())
 	return secured, to.pick(onlyH2), nil
 }
 

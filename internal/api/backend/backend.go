@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tenure-db/tenure/internal/node"
+	"github.com/tenure-db/tenure/internal/share"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/wire"
 )
@@ -48,7 +49,7 @@ func (b *Backend) Do(ctx context.Context, cmd wire.Command) (state.Result, error
 	}
 	cmd.Caller = Caller(ctx)
 	cmd.TTL = requestedTTL(ctx)
-	result, err := b.node.Do(ctx, cmd)
+	result, err := b.node.Do(node.WithClient(ctx, share.ClientOf(ctx).Name), cmd)
 	if result.Lease != 0 {
 		announceLease(ctx, result.Lease)
 	}

@@ -6,15 +6,13 @@ import (
 	"github.com/tenure-db/tenure/internal/wire"
 )
 
-type callerKey struct{}
+// CallerKey is the key under which a call's context has its *wire.Caller.
+type CallerKey struct{}
 
-// WithCaller returns a context whose reads and writes have the caller's rights.
-func WithCaller(ctx context.Context, caller wire.Caller) context.Context {
-	return context.WithValue(ctx, callerKey{}, caller)
-}
-
-// Caller returns the caller of a context, which may be nobody.
+// Caller returns whose rights a call has, which may be nobody's.
 func Caller(ctx context.Context) wire.Caller {
-	caller, _ := ctx.Value(callerKey{}).(wire.Caller)
-	return caller
+	if caller, ok := ctx.Value(CallerKey{}).(*wire.Caller); ok {
+		return *caller
+	}
+	return wire.Caller{}
 }

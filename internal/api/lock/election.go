@@ -127,7 +127,7 @@ func (q queue) follow(client lockpb.Election_ObserveServer, leader []byte, from 
 		return err
 	}
 	for ctx.Err() == nil {
-		r, due, err := stream.Next(batchBytes)
+		r, due, err := stream.NextWithin(batchBytes, batchBytes)
 		if err == nil {
 			err = q.node.View().Auth.CheckRange(backend.Caller(ctx), q.prefix, q.end)
 		}

@@ -5,6 +5,7 @@ package lock
 import (
 	"context"
 	"log/slog"
+	"sync"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -21,11 +22,15 @@ type Services struct {
 	*backend.Backend
 	node *node.Node
 	log  *slog.Logger
+
+	mu sync.Mutex
+	// lines has a line for each queue, by prefix, in which a caller waits.
+	lines map[string]*line
 }
 
 // New returns the services of n.
 func New(n *node.Node, b *backend.Backend, log *slog.Logger) *Services {
-	return &Services{Backend: b, node: n, log: log}
+	return &Services{Backend: b, node: n, log: log, lines: map[string]*line{}}
 }
 
 // Lock waits until the caller holds the lock.

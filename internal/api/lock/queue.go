@@ -13,8 +13,7 @@ import (
 
 	"github.com/tenure-db/tenure/internal/api/backend"
 	"github.com/tenure-db/tenure/internal/state"
-	"github.com/tenure-db/tenure/internal/state/mvcc"
-	"github.com/tenure-db/tenure/internal/state/watch"
+	"github.com/tenure-db/tenure/internal/wake"
 )
 
 // defaultSessionTTL is the TTL, in seconds, of the lease granted to a caller
@@ -98,43 +97,63 @@ func (q queue) join(ctx context.Context, leaseID int64, value []byte, replaceVal
 // awaitTurn returns a revision, no older than the call, at which p is first in
 // the queue and its lease is alive.
 func (q queue) awaitTurn(ctx context.Context, p place) (int64, error) {
-	for waited := false; ; waited = true {
-		view := q.node.View()
-		ahead, err := q.ahead(ctx, view, p)
-		if err == nil && ahead == nil && waited {
-			// This member may be cut off, and unaware that the lease has ended.
-			if view, err = q.node.Read(ctx); err == nil {
-				ahead, err = q.ahead(ctx, view, p)
-			}
-		}
-		switch {
-		case errors.Is(err, mvcc.ErrStale):
-			_, err = q.ViewAfter(ctx, view)
-		case err != nil:
-		case ahead == nil:
-			return view.KV.Revision(), nil
-		default:
-			err = q.awaitDeletion(ctx, view, ahead.Key, p.key)
-		}
+	if revision, alone, err := q.isAlone(ctx, p); alone || err != nil {
+		return revision, err
+	}
+	changed := wake.NewSignal()
+	line, leave := q.enterLine(string(p.key), changed)
+	defer leave()
+	for {
+		first, err := line.leads(p)
 		if err != nil {
 			return 0, err
+		}
+		// This member may be cut off, and unaware that the lease has ended.
+		view, err := q.View(ctx, !first)
+		if err != nil {
+			return 0, err
+		}
+		if err := q.stands(ctx, view, p); err != nil {
+			return 0, err
+		}
+		if first {
+			return view.KV.Revision(), nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return 0, ctx.Err()
 		}
 	}
 }
 
-// ahead returns the key just before p, or nil if p is first.
-func (q queue) ahead(ctx context.Context, view *state.View, p place) (*mvccpb.KeyValue, error) {
-	own, err := firstKey(ctx, view, &pb.RangeRequest{Key: p.key})
+// isAlone reports whether p is all that there is in the queue, and so needs no line.
+func (q queue) isAlone(ctx context.Context, p place) (revision int64, alone bool, err error) {
+	view := q.node.View()
+	if err := q.stands(ctx, view, p); err != nil {
+		return 0, false, err
+	}
+	all, err := view.KV.Select(&pb.RangeRequest{Key: q.prefix, RangeEnd: q.end, CountOnly: true})
 	if err != nil {
-		return nil, err
+		return 0, false, err
+	}
+	return view.KV.Revision(), all.Count == 1, nil
+}
+
+// stands returns an error unless the caller may read the queue, and p and its
+// lease are still there.
+func (q queue) stands(ctx context.Context, view *state.View, p place) error {
+	if err := view.Auth.CheckRange(backend.Caller(ctx), q.prefix, q.end); err != nil {
+		return err
+	}
+	own, err := firstKey(ctx, view, &pb.RangeRequest{Key: p.key, KeysOnly: true})
+	if err != nil {
+		return err
 	}
 	if _, alive := view.Leases.Get(p.lease); !alive || own.GetCreateRevision() != p.created {
-		return nil, ErrSessionExpired
+		return ErrSessionExpired
 	}
-	return firstKey(ctx, view, &pb.RangeRequest{
-		Key: q.prefix, RangeEnd: q.end, Limit: 1, KeysOnly: true, MaxCreateRevision: p.created - 1,
-		SortTarget: pb.RangeRequest_CREATE, SortOrder: pb.RangeRequest_DESCEND,
-	})
+	return nil
 }
 
 // holder returns the oldest key, or nil if there is none.
@@ -154,30 +173,6 @@ func firstKey(ctx context.Context, view *state.View, r *pb.RangeRequest) (*mvccp
 		return nil, err
 	}
 	return response.Kvs[0], nil
-}
-
-// awaitDeletion returns when one of the keys may have been deleted since view,
-// or permissions have changed.
-func (q queue) awaitDeletion(ctx context.Context, view *state.View, keys ...[]byte) error {
-	stream := q.node.Watches().NewStream()
-	defer stream.Close()
-	permissions := view.Auth
-	for _, key := range keys {
-		if _, _, err := stream.Add(watch.Request{Key: key, Start: view.KV.Revision() + 1, NoPut: true}); err != nil {
-			return err
-		}
-	}
-	for q.node.View().Auth == permissions {
-		if _, due, err := stream.Next(batchBytes); due || err != nil {
-			return err
-		}
-		select {
-		case <-stream.Ready():
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return nil
 }
 
 // ifHeld returns a transaction that runs op if p's key has not been replaced.

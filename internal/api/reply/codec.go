@@ -14,25 +14,17 @@ import (
 // counts client traffic, which is cheaper here than in a stats handler.
 type Codec struct{ SentBytes, ReceivedBytes prometheus.Counter }
 
+// Name is that of the standard codec.
 func (Codec) Name() string { return "proto" }
 
+// Marshal returns the parts of a sealed *Message.
 func (c Codec) Marshal(v any) (mem.BufferSlice, error) {
-	var out mem.BufferSlice
-	switch v := v.(type) {
-	case *Message:
-		out = v.parts
-	case proto.Message:
-		buf := getBuffer(proto.Size(v))
-		data, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(buf, v)
-		if err != nil {
-			return nil, err
-		}
-		out = mem.BufferSlice{handOver(data)}
-	default:
+	m, ok := v.(*Message)
+	if !ok {
 		return nil, fmt.Errorf("cannot encode %T", v)
 	}
-	c.SentBytes.Add(float64(out.Len()))
-	return out, nil
+	c.SentBytes.Add(float64(m.Len()))
+	return m.parts, nil
 }
 
 // Received is a request to decode, with room for the bytes that it came in.
@@ -43,20 +35,21 @@ type Received struct {
 	Encoded []byte
 }
 
-func (c Codec) Unmarshal(data mem.BufferSlice, v any) error {
-	c.ReceivedBytes.Add(float64(data.Len()))
+// Unmarshal is Decode for a request that is still in gRPC's buffers.
+func (c Codec) Unmarshal(data mem.BufferSlice, v any) error { return c.Decode(data.Materialize(), v) }
+
+// Decode fills a *Received or a protobuf message, which may keep encoded.
+func (c Codec) Decode(encoded []byte, v any) error {
+	c.ReceivedBytes.Add(float64(len(encoded)))
 	switch v := v.(type) {
 	case *Received:
-		encoded := data.Materialize()
 		plain, err := wire.UnmarshalRequest(encoded, v.Request)
 		if plain {
 			v.Encoded = encoded
 		}
 		return err
 	case proto.Message:
-		buf := data.MaterializeToBuffer(mem.DefaultBufferPool())
-		defer buf.Free()
-		return proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(buf.ReadOnlyData(), v)
+		return proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(encoded, v)
 	}
 	return fmt.Errorf("cannot decode %T", v)
 }

@@ -8,7 +8,6 @@ package gateway
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -27,6 +26,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/tenure-db/tenure/internal/share"
 )
 
 // answerTimeout bounds the download of an answer that is not a stream.
@@ -43,13 +44,18 @@ var anySize = grpc.MaxCallRecvMsgSize(math.MaxInt32)
 type Options struct {
 	// MaxDocumentBytes bounds one JSON request, and a body of declared length.
 	MaxDocumentBytes int64
+	// Relay is the one whose listener the gateway's connection was dialled on.
+	Relay *share.Relay
+	// Requests is the budget for the JSON that clients send. Answers stay
+	// charged to the API's budgets until their clients have taken them.
+	Requests *share.Pool
 	// Metrics receives the gateway's series. Nil exports none.
 	Metrics prometheus.Registerer
 }
 
-// Gateway is the HTTP handler for every path under Prefixes. Its server sets
-// the deadline for reading a body; the gateway lifts it once the body is read,
-// and for a stream.
+// Gateway is the HTTP handler for every path under Prefixes. Its server must
+// take its connections from package share, and set the deadline for reading a
+// body, which the gateway lifts once the body is read, and for a stream.
 type Gateway struct {
 	conn   grpc.ClientConnInterface
 	opts   Options
@@ -71,7 +77,7 @@ func New(conn grpc.ClientConnInterface, opts Options) (*Gateway, error) {
 		Name: "tenure_gateway_range_bytes", Help: "Size of the large range answers that JSON clients have yet to take.",
 	}, func() float64 { return float64(g.rangeBytes.Load()) })
 	g.rangesRefused = metrics.NewCounter(prometheus.CounterOpts{
-		Name: "tenure_gateway_ranges_refused_total", Help: "Large JSON ranges refused because too many were in flight.",
+		Name: "tenure_gateway_ranges_refused_total", Help: "JSON ranges refused because too many were in flight.",
 	})
 	return g, nil
 }
@@ -96,7 +102,9 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (g *Gateway) serveUnary(w http.ResponseWriter, r *http.Request, rt route) error {
-	body, err := g.readBody(w, r)
+	x := g.begin(r)
+	defer x.end()
+	body, err := x.readBody(w, r, g.opts.MaxDocumentBytes)
 	if err != nil {
 		return err
 	}
@@ -105,11 +113,11 @@ func (g *Gateway) serveUnary(w http.ResponseWriter, r *http.Request, rt route) e
 		return err
 	}
 	if rt.method == pb.KV_Range_FullMethodName {
-		return g.serveRange(callContext(r), w, request)
+		return g.serveRange(x.ctx, w, request)
 	}
 	response := rt.response.New().Interface()
 	var header metadata.MD
-	if err := g.conn.Invoke(callContext(r), rt.method, request, response, anySize, grpc.Header(&header)); err != nil {
+	if err := g.conn.Invoke(x.ctx, rt.method, request, response, anySize, grpc.Header(&header)); err != nil {
 		return err
 	}
 	for _, id := range header.Get("tenure-lease") {
@@ -118,33 +126,6 @@ func (g *Gateway) serveUnary(w http.ResponseWriter, r *http.Request, rt route) e
 		w.Header().Set("Access-Control-Expose-Headers", "tenure-lease")
 	}
 	return writeMessage(w, response)
-}
-
-// readBody reads to the end, which is also what lets net/http notice a client
-// that goes away while its call waits.
-func (g *Gateway) readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, g.opts.MaxDocumentBytes))
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return nil, errTooLarge(g.opts.MaxDocumentBytes)
-	}
-	if err != nil {
-		return nil, status.Errorf(codes.InvalidArgument, "reading the request body: %v", err)
-	}
-	_ = http.NewResponseController(w).SetReadDeadline(time.Time{}) // the call may wait longer than the upload could
-	return body, nil
-}
-
-// callContext carries over the headers that mean something to the API.
-func callContext(r *http.Request) context.Context {
-	md := metadata.MD{}
-	for name, values := range r.Header {
-		name = strings.ToLower(name)
-		key, explicit := strings.CutPrefix(name, "grpc-metadata-")
-		if explicit || name == "authorization" || name == "traceparent" || name == "tracestate" || name == "tenure-ttl" {
-			md.Append(key, values...)
-		}
-	}
-	return metadata.NewOutgoingContext(r.Context(), md)
 }
 
 func writeMessage(w http.ResponseWriter, m proto.Message) error {

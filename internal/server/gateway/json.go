@@ -41,7 +41,7 @@ func (d *decoder) next(m proto.Message) error {
 	case errors.Is(err, io.EOF):
 		return io.EOF
 	}
-	return status.Error(codes.InvalidArgument, err.Error())
+	return invalidUnlessStatus(err)
 }
 
 // errTooLarge has the code with which gRPC refuses an oversized message.

@@ -11,6 +11,8 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
+
+	"github.com/tenure-db/tenure/internal/share"
 )
 
 // exchange is the client's side of a stream: an HTTP request or a WebSocket.
@@ -25,17 +27,17 @@ type exchange interface {
 
 // relay runs one call from start to end. It holds one message in each
 // direction, so a slow client slows its own stream and nothing piles up here.
-func (g *Gateway) relay(ctx context.Context, rt route, x exchange) {
-	ctx, cancel := context.WithCancelCause(ctx)
+func (g *Gateway) relay(call *clientCall, rt route, x exchange) {
+	ctx, cancel := context.WithCancelCause(call.ctx)
 	var sender sync.WaitGroup
 	stream, err := g.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, rt.method, anySize)
 	if err == nil {
 		sender.Go(func() {
-			if err := g.sendRequests(stream, rt, x); err != nil {
+			if err := g.sendRequests(stream, rt, call.charged(x)); err != nil {
 				cancel(err)
 			}
 		})
-		err = forwardResponses(stream, rt, x)
+		err = forwardResponses(stream, rt, x, call.ticket)
 	}
 	if cause := context.Cause(ctx); err != nil && cause != nil {
 		if _, badRequest := status.FromError(cause); badRequest {
@@ -49,18 +51,19 @@ func (g *Gateway) relay(ctx context.Context, rt route, x exchange) {
 
 // sendRequests returns only the client's faults. Why a send failed is for
 // RecvMsg to say.
-func (g *Gateway) sendRequests(stream grpc.ClientStream, rt route, x exchange) error {
-	requests := newDecoder(x, g.opts.MaxDocumentBytes)
+func (g *Gateway) sendRequests(stream grpc.ClientStream, rt route, source *chargedReader) error {
+	requests := newDecoder(source, g.opts.MaxDocumentBytes)
 	for {
 		request := rt.request.New().Interface()
 		err := requests.next(request)
+		source.pending = 0
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
 		if !rt.streamsRequests { // exactly one request, which an empty body stands for
 			_ = stream.SendMsg(request)
 			_ = stream.CloseSend()
-			_, _ = io.Copy(io.Discard, x) // only a read notices the client leaving
+			_, _ = io.Copy(io.Discard, source.Reader) // only a read notices the client leaving
 			return nil
 		}
 		if err != nil || stream.SendMsg(request) != nil {
@@ -69,10 +72,12 @@ func (g *Gateway) sendRequests(stream grpc.ClientStream, rt route, x exchange) e
 	}
 }
 
-func forwardResponses(stream grpc.ClientStream, rt route, x exchange) error {
-	prefix, suffix := `{"result":`, "}\n"
+func forwardResponses(stream grpc.ClientStream, rt route, x exchange, ticket *share.Ticket) error {
+	prefix := `{"result":`
+	suffix := "}\n"
 	if !rt.streamsResponses {
-		prefix, suffix = "", "\n"
+		prefix = ""
+		suffix = "\n"
 	}
 	for {
 		response := rt.response.New().Interface()
@@ -88,13 +93,16 @@ func forwardResponses(stream grpc.ClientStream, rt route, x exchange) error {
 		if err := x.send(document); err != nil {
 			return err
 		}
+		ticket.Taken()
 	}
 }
 
 func (g *Gateway) serveStream(w http.ResponseWriter, r *http.Request, rt route) {
+	call := g.begin(r)
+	defer call.end()
 	x := &httpExchange{Reader: r.Body, w: w, control: http.NewResponseController(w), duplex: r.ContentLength < 0}
 	if !x.duplex {
-		body, err := g.readBody(w, r)
+		body, err := call.readBody(w, r, g.opts.MaxDocumentBytes)
 		if err != nil {
 			x.finish(err)
 			return
@@ -107,7 +115,7 @@ func (g *Gateway) serveStream(w http.ResponseWriter, r *http.Request, rt route) 
 			w.Header().Set("Connection", "close") // finish may cut the body short
 		}
 	}
-	g.relay(callContext(r), rt, x)
+	g.relay(call, rt, x)
 }
 
 type httpExchange struct {

@@ -24,9 +24,11 @@ func (g *Gateway) serveWebSocket(w http.ResponseWriter, r *http.Request, rt rout
 	}
 	conn.SetReadLimit(-1) // the decoder bounds each request, and words the refusal
 
-	ctx, cancel := context.WithCancel(callContext(r))
+	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
-	g.relay(ctx, rt, &socketExchange{conn: conn, ctx: r.Context(), gone: cancel})
+	call := g.begin(r.WithContext(ctx))
+	defer call.end()
+	g.relay(call, rt, &socketExchange{conn: conn, ctx: r.Context(), gone: cancel})
 }
 
 type socketExchange struct {

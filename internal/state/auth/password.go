@@ -6,7 +6,6 @@ import (
 	"encoding/base64"
 	"fmt"
 	"runtime"
-	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -14,10 +13,12 @@ import (
 	"golang.org/x/crypto/bcrypt"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/tenure-db/tenure/internal/share"
 )
 
-// maxPasswordCalls bounds the calls that are hashing or waiting to. One more is
-// refused with "too many requests".
+// maxPasswordCalls bounds the calls that are hashing or waiting to. Past it, a call
+// of the client that has most is refused with "too many requests".
 const maxPasswordCalls = 1024
 
 // etcd sends this text, though rpctypes has no value for it.
@@ -25,11 +26,10 @@ var errNoPasswordUser = status.Error(codes.Unknown, "auth: authentication failed
 
 // Passwords hashes and checks passwords. Anyone can ask for a check, and each
 // takes tens of milliseconds, so only a few run at once and the rest wait.
+// Clients take turns.
 type Passwords struct {
-	cost    int
-	running chan struct{}
-	calls   atomic.Int64
-	refused prometheus.Counter
+	cost  int
+	turns *share.Pool
 }
 
 // NewPasswords returns a hasher with the given bcrypt cost. As in etcd, a cost
@@ -38,31 +38,27 @@ func NewPasswords(cost int, metrics prometheus.Registerer) *Passwords {
 	if cost < bcrypt.MinCost || cost > bcrypt.MaxCost {
 		cost = bcrypt.DefaultCost
 	}
-	p := &Passwords{cost: cost, running: make(chan struct{}, runtime.GOMAXPROCS(0))}
+	// One CPU is left for the calls of everybody else.
+	running := max(runtime.GOMAXPROCS(0)-1, 1)
+	p := &Passwords{cost: cost, turns: share.NewPool(share.Options{Limit: int64(running), MaxWaiting: max(maxPasswordCalls-running, 1)})}
 	promauto.With(metrics).NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "tenure_auth_password_calls",
 		Help: "Calls that are hashing a password or waiting to.",
-	}, func() float64 { return float64(p.calls.Load()) })
-	p.refused = promauto.With(metrics).NewCounter(prometheus.CounterOpts{
+	}, func() float64 { return float64(p.turns.Used() + p.turns.Waiting()) })
+	promauto.With(metrics).NewCounterFunc(prometheus.CounterOpts{
 		Name: "tenure_auth_password_calls_refused_total",
 		Help: "Calls refused because too many were waiting to hash a password.",
-	})
+	}, func() float64 { return float64(p.turns.Overflows()) })
 	return p
 }
 
 func (p *Passwords) inTurn(ctx context.Context, work func() error) error {
-	defer p.calls.Add(-1)
-	if p.calls.Add(1) > maxPasswordCalls {
-		p.refused.Inc()
-		return rpctypes.ErrGRPCRequestTooManyRequests
+	turn := p.turns.NewLoan(share.ClientOf(ctx))
+	defer turn.Repay()
+	if err := turn.Cover(ctx, 1); err != nil {
+		return err
 	}
-	select {
-	case p.running <- struct{}{}:
-		defer func() { <-p.running }()
-		return work()
-	case <-ctx.Done():
-		return status.FromContextError(ctx.Err()).Err()
-	}
+	return work()
 }
 
 // Hash returns the value for a request's HashedPassword field.

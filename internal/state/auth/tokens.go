@@ -76,6 +76,9 @@ func NewTokens(o TokenOptions) (*Tokens, error) {
 	return t, nil
 }
 
+// LapseWhenIdle reports whether tokens end by going unused, and not at a set time.
+func (t *Tokens) LapseWhenIdle() bool { return t.simple }
+
 // Setup returns a command that must be applied before tokens can be issued
 // from s, if there is one. That happens once each time auth is enabled.
 func (t *Tokens) Setup(s *State) (cmd wire.Command, needed bool, err error) {

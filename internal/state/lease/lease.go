@@ -120,6 +120,17 @@ func (v *View) Keys(id int64) [][]byte {
 	return keys
 }
 
+// EachKey yields the same keys without listing them.
+func (v *View) EachKey(id int64) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for a := range v.keys.Slice(v.attached(id)) {
+			if !yield(a.key) {
+				return
+			}
+		}
+	}
+}
+
 // attached returns the positions [from, to) of a lease's attachments.
 func (v *View) attached(id int64) (from, to int) {
 	from = v.keys.Rank(attachment{id: id})

@@ -70,6 +70,16 @@ func (v *View) CachedPositions() int { return v.caches.bookmarks.len() + v.cache
 // Len returns the number of live keys.
 func (v *View) Len() int { return v.live.Len() }
 
+// KeyBytes returns the length of a key's encoded KeyValue, or zero if the key is
+// not live. It reads nothing from the store.
+func (v *View) KeyBytes(key []byte) int64 {
+	r, live := v.live.Get(key)
+	if !live {
+		return 0
+	}
+	return int64(r.wholeSize())
+}
+
 // Leased yields each live key that has a lease, with the lease's ID.
 func (v *View) Leased() iter.Seq2[[]byte, int64] { return leased(v.live.Slice(0, v.live.Len())) }
 
