@@ -35,11 +35,13 @@ func watchExpiry(ctx context.Context, endpoints ...[]string) (*expiry, error) {
 	for _, urls := range endpoints {
 		client, err := clientv3.New(clientv3.Config{Endpoints: urls, Logger: zap.NewNop(), DialOptions: []grpc.DialOption{quickRedial}})
 		if err != nil {
-			return nil, errors.Join(err, e.stop())
+			e.stop()
+			return nil, err
 		}
 		deletions, err := load.WatchDeletions(ctx, client, leasedPrefix, patience)
 		if err != nil {
-			return nil, errors.Join(err, client.Close(), e.stop())
+			e.stop()
+			return nil, errors.Join(err, client.Close())
 		}
 		e.watchers.Go(func() error {
 			defer client.Close()
@@ -49,9 +51,9 @@ func watchExpiry(ctx context.Context, endpoints ...[]string) (*expiry, error) {
 	return e, nil
 }
 
-func (e *expiry) stop() error {
+func (e *expiry) stop() {
 	e.cancel()
-	return e.watchers.Wait()
+	_ = e.watchers.Wait() // Wait returns the same error again to lateness.
 }
 
 // lateness waits until the keys are gone or overdue by limit. It returns how
@@ -59,7 +61,8 @@ func (e *expiry) stop() error {
 // acknowledged grant or renewal was sent. A key that remains counts as gone now.
 func (e *expiry) lateness(ctx context.Context, limit time.Duration) (late []float64, remaining int, err error) {
 	e.Wait(ctx, limit)
-	if err := errors.Join(ctx.Err(), e.stop()); err != nil {
+	e.stop()
+	if err := errors.Join(ctx.Err(), e.watchers.Wait()); err != nil {
 		return nil, 0, err
 	}
 	for _, deadline := range e.Take() {

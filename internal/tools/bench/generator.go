@@ -116,7 +116,7 @@ func (g *generator) offer(perSecond float64, op operation) {
 	g.wg.Go(func() {
 		var clients errgroup.Group
 		clients.SetLimit(maxOffered)
-		defer clients.Wait()
+		defer func() { _ = clients.Wait() }() // Failures go to the tally.
 		schedule := load.NewSchedule(perSecond)
 		for {
 			turn, err := schedule.Wait(g.ctx)
