@@ -99,7 +99,7 @@ func (r *Replica) admit() {
 // spend the cluster's whole capacity on answers that come too late.
 func (r *Replica) beginWaiting(q *fairQueue) {
 	for req := q.next(); req != nil; req = q.next() {
-		if r.now+2*q.delay <= req.wantedBy {
+		if r.now+q.delay*3/2 <= req.wantedBy {
 			r.begin(req)
 			continue
 		}

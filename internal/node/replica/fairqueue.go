@@ -17,6 +17,9 @@ const (
 	lightInWindow = 64
 	// Light clients may together overfill the window by this part.
 	lightReserve = 4
+	// So few waiting commands are never refused on an estimate. Where a window is
+	// one or two commands, as on a thin link, the estimate is too rough.
+	fewWaiting = 8
 )
 
 // Load is an amount of work in progress.
@@ -172,9 +175,8 @@ func (q *fairQueue) overloaded() bool {
 	if q.held.Calls > q.allowance.Calls || q.held.Bytes > q.allowance.Bytes {
 		return true
 	}
-	// One waiting command is never too many, however large.
 	waiting := Load{Calls: q.held.Calls - q.sent.Calls, Bytes: q.held.Bytes - q.sent.Bytes}
-	return waiting.Calls > 1 && q.weigh(waiting)*q.delay.Seconds() > q.weigh(q.sent)*q.target.Seconds()
+	return waiting.Calls > fewWaiting && q.weigh(waiting)*q.delay.Seconds() > q.weigh(q.sent)*q.target.Seconds()
 }
 
 // evict removes the newest waiting request of the client that holds most.
