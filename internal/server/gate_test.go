@@ -32,6 +32,8 @@ type port struct {
 	t       *testing.T
 	address string
 	ca      *testbed.CA
+
+	grpcConns, httpConns <-chan net.Conn
 }
 
 func openPort(t *testing.T, limit int64) *port {
@@ -47,12 +49,33 @@ func openPort(t *testing.T, limit int64) *port {
 		t.Fatal(err)
 	}
 	p.routes = routes{grpc: connqueue.New(), http: connqueue.New(), tls: source}
+	p.grpcConns = acceptAll(t, p.grpc)
+	p.httpConns = acceptAll(t, p.http)
 	p.accept(sockets, p.routes)
 	t.Cleanup(func() {
 		closeSockets(sockets)
 		p.close()
 	})
 	return p
+}
+
+// acceptAll yields a listener's connections until the test ends.
+func acceptAll(t *testing.T, l net.Listener) <-chan net.Conn {
+	t.Cleanup(func() { _ = l.Close() })
+	conns := make(chan net.Conn)
+	go func() {
+		for {
+			c, err := l.Accept()
+			if err != nil {
+				return
+			}
+			select {
+			case conns <- c:
+			case <-t.Context().Done():
+			}
+		}
+	}()
+	return conns
 }
 
 // dial sends opening, under TLS if any protocols are offered.
@@ -76,9 +99,9 @@ func (p *port) dial(opening string, protocols ...string) net.Conn {
 
 func (p *port) next() (server string, c net.Conn) {
 	select {
-	case c = <-p.grpc.conns:
+	case c = <-p.grpcConns:
 		return "grpc", c
-	case c = <-p.http.conns:
+	case c = <-p.httpConns:
 		return "http", c
 	case <-time.After(testbed.Patience):
 		p.t.Fatal("no connection was routed")
