@@ -157,7 +157,8 @@ func (s authService) UserAdd(ctx context.Context, r *pb.AuthUserAddRequest) (*pb
 	hashed := &pb.AuthUserAddRequest{Name: r.Name, Options: r.Options}
 	if !r.Options.GetNoPassword() {
 		var err error
-		if hashed.HashedPassword, err = s.access.passwords.Hash(ctx, r.Password); err != nil {
+		hashed.HashedPassword, err = s.access.passwords.Hash(ctx, r.Password)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -169,7 +170,8 @@ func (s authService) UserChangePassword(ctx context.Context, r *pb.AuthUserChang
 	hashed := &pb.AuthUserChangePasswordRequest{Name: r.Name, HashedPassword: r.HashedPassword}
 	if r.Password != "" {
 		var err error
-		if hashed.HashedPassword, err = s.access.passwords.Hash(ctx, r.Password); err != nil {
+		hashed.HashedPassword, err = s.access.passwords.Hash(ctx, r.Password)
+		if err != nil {
 			return nil, err
 		}
 	}

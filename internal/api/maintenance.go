@@ -26,7 +26,8 @@ type maintenanceService struct {
 }
 
 func (s maintenanceService) Status(context.Context, *pb.StatusRequest) (*pb.StatusResponse, error) {
-	view, raft := s.node.View(), s.node.Status()
+	view := s.node.View()
+	raft := s.node.Status()
 	response := &pb.StatusResponse{
 		Header:           s.Header(view.KV.Revision()),
 		Version:          version.Etcd,

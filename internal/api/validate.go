@@ -133,9 +133,11 @@ type writes struct{ puts, deletes []write }
 // addBranch adds the writes of ops, and reports whether they are free of a put
 // that could run along with another put, or a delete, of the same key.
 func (w *writes) addBranch(ops []*pb.RequestOp) bool {
-	firstPut, firstDelete := len(w.puts), len(w.deletes)
+	firstPut := len(w.puts)
+	firstDelete := len(w.deletes)
 	for position, op := range ops {
-		puts, deletes := len(w.puts), len(w.deletes)
+		puts := len(w.puts)
+		deletes := len(w.deletes)
 		switch op := op.Request.(type) {
 		case *pb.RequestOp_RequestPut:
 			w.puts = append(w.puts, write{key: op.RequestPut.Key})

@@ -89,7 +89,8 @@ func (q queue) leader(ctx context.Context) (*lockpb.LeaderResponse, error) {
 	view, err := q.node.Read(ctx)
 	for err == nil {
 		var kv *mvccpb.KeyValue
-		if kv, err = q.holder(ctx, view); err == nil {
+		kv, err = q.holder(ctx, view)
+		if err == nil {
 			return &lockpb.LeaderResponse{Header: q.Header(view.KV.Revision()), Kv: kv}, nil
 		}
 		if errors.Is(err, mvcc.ErrStale) {

@@ -86,7 +86,8 @@ func (f failure) httpStatus() int { return runtime.HTTPStatusFromCode(f.Code) }
 
 // inStream returns the document that ends a stream with this failure.
 func (f failure) inStream() []byte {
-	f.GRPCCode, f.HTTPCode = f.Code, f.httpStatus()
+	f.GRPCCode = f.Code
+	f.HTTPCode = f.httpStatus()
 	document, _ := json.Marshal(map[string]failure{"error": f}) // numbers and strings cannot fail
 	return append(document, '\n')
 }

@@ -43,8 +43,12 @@ func (x *socketExchange) Read(p []byte) (n int, err error) {
 	for n == 0 && err == nil {
 		if x.message == nil {
 			_, x.message, err = x.conn.Reader(x.ctx)
-		} else if n, err = x.message.Read(p); errors.Is(err, io.EOF) {
-			x.message, err = nil, nil
+			continue
+		}
+		n, err = x.message.Read(p)
+		if errors.Is(err, io.EOF) {
+			x.message = nil
+			err = nil
 		}
 	}
 	if err != nil {

@@ -41,7 +41,8 @@ func newJWTFormat(spec string) (*jwtFormat, error) {
 	}
 	f := &jwtFormat{method: jwt.GetSigningMethod(options["sign-method"]), ttl: defaultTTL}
 	if text := options["ttl"]; text != "" {
-		if f.ttl, err = time.ParseDuration(text); err != nil || f.ttl <= 0 {
+		f.ttl, err = time.ParseDuration(text)
+		if err != nil || f.ttl <= 0 {
 			return nil, fmt.Errorf("ttl %q is not a positive duration, such as 5m", text)
 		}
 	}
@@ -83,7 +84,8 @@ func (f *jwtFormat) loadKeys(privatePath, publicPath string) error {
 		if secret == nil && err == nil {
 			err = fmt.Errorf("%s needs priv-key, a file that holds the secret", f.method.Alg())
 		}
-		f.signKey, f.verifyKey = secret, secret
+		f.signKey = secret
+		f.verifyKey = secret
 		return err
 	case *jwt.SigningMethodRSA, *jwt.SigningMethodRSAPSS:
 		f.signKey, privateErr = readKey("priv-key", privatePath, jwt.ParseRSAPrivateKeyFromPEM)

@@ -34,7 +34,8 @@ func Load(r store.Reader) (*State, error) {
 	}
 	s := newState()
 	for ok := it.First(); ok && err == nil; ok = it.Next() {
-		if err = s.loadRow(it.Key(), it.Value()); err != nil {
+		err = s.loadRow(it.Key(), it.Value())
+		if err != nil {
 			err = fmt.Errorf("row %q: %w", it.Key(), err)
 		}
 	}

@@ -73,7 +73,9 @@ func (s *State) resolve(u user) *user {
 			}
 		}
 	}
-	u.admin, u.read, u.write = u.holds(root), merge(read), merge(write)
+	u.admin = u.holds(root)
+	u.read = merge(read)
+	u.write = merge(write)
 	return &u
 }
 

@@ -62,13 +62,16 @@ func NewTokens(o TokenOptions) (*Tokens, error) {
 	t := new(Tokens)
 	switch kind, options, _ := strings.Cut(o.Spec, ","); kind {
 	case "", "simple":
-		t.format, t.ttl, t.simple = simpleFormat{}, cmp.Or(o.TTL, defaultTTL), true
+		t.format = simpleFormat{}
+		t.ttl = cmp.Or(o.TTL, defaultTTL)
+		t.simple = true
 	case "jwt":
 		f, err := newJWTFormat(options)
 		if err != nil {
 			return nil, fmt.Errorf("--auth-token: %w", err)
 		}
-		t.format, t.ttl = f, f.ttl
+		t.format = f
+		t.ttl = f.ttl
 	default:
 		return nil, fmt.Errorf("--auth-token: unknown kind %q: use simple or jwt", kind)
 	}
