@@ -66,6 +66,9 @@ type diskWatch struct {
 	commitDelay time.Duration
 
 	log, state lag
+	// owed is what had committed when the state fell behind. A follower that has
+	// not applied that much is only ahead by where its batches happened to end.
+	owed uint64
 }
 
 // lag adds up the time for which a leader has been well behind others. Keeping up
@@ -140,9 +143,12 @@ func (r *Replica) handOverIfSlow() {
 	successor := r.Successor()
 	ahead := min(l.appliedBy(successor), l.disk.synced)
 	l.disk.state.follow(r.view.Index, ahead, l.clock.now, r.cfg.ElectionTimeout/2)
+	if l.disk.state.total(l.clock.now) == 0 {
+		l.disk.owed = r.status.Commit
+	}
 
 	slowLog := l.disk.log.total(l.clock.now) >= r.cfg.ElectionTimeout
-	slowState := l.disk.state.total(l.clock.now) >= 3*r.cfg.ElectionTimeout
+	slowState := l.disk.state.total(l.clock.now) >= 3*r.cfg.ElectionTimeout && l.appliedBy(successor) >= l.disk.owed
 	if successor != raft.None && (slowLog || slowState) {
 		r.cfg.Logger.Warn("giving up leadership, because this member's disk has stalled or is much slower than the others'")
 		r.TransferLeadership(successor)

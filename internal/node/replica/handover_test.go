@@ -57,6 +57,17 @@ func TestLeaderStaysWhenMovingWouldNotHelp(t *testing.T) {
 	}
 }
 
+func TestLeaderStaysWhenAFollowerIsAheadOnlyByTheEntryBeforeALongOne(t *testing.T) {
+	s := newScript(t, wire.NewestFormat)
+	s.a.applyTime = 8 * time.Second
+	s.b.submit(put(1))
+	s.wait(0)
+	s.b.applyTime, s.c.applyTime = 8*time.Second, 8*time.Second
+	s.b.submit(put(1))
+	s.wait(7 * time.Second)
+	s.wantLeader(s.a)
+}
+
 func TestHiccupsDoNotAddUpToAHandover(t *testing.T) {
 	s := newScript(t, wire.NewestFormat)
 	for range 10 {

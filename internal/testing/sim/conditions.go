@@ -96,11 +96,20 @@ func (w *world) longStepsOnAll() allowance {
 	for _, at := range []time.Duration{3 * time.Second, 14 * time.Second} {
 		w.after(at, func() {
 			for _, h := range w.hosts {
-				h.stateStalled = w.now + w.between(3500*ms, 4500*ms)
+				h.longStep = w.oracle.machine.View().Index + 3
 			}
 		})
 	}
 	return allowance{}
+}
+
+// longStepTime returns what the long step adds to the apply that meets it.
+func (p *process) longStepTime() time.Duration {
+	if h := p.host; h.longStep != 0 && p.replica.Status().Commit >= h.longStep {
+		h.longStep = 0
+		return p.world.between(3500*ms, 4500*ms)
+	}
+	return 0
 }
 
 func (w *world) longRoundTrips() allowance {

@@ -29,6 +29,8 @@ type host struct {
 	logStalled         time.Duration // The disks do nothing until these times.
 	stateStalled       time.Duration
 	slowLog, slowState slowDisk
+	// longStep, unless zero, is an entry that will take seconds to apply.
+	longStep uint64
 	// bytesPerSecond, unless zero, limits each direction of the host's links.
 	bytesPerSecond int
 }

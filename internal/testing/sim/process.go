@@ -128,7 +128,7 @@ func (p *process) driveDisks() {
 	}
 	if len(p.applies) > 0 && !p.applying {
 		p.applying = true
-		p.later(p.world.upTo(p.world.disk/2)+p.slowdown(p.host.slowState), &p.host.stateStalled, func() {
+		p.later(p.world.upTo(p.world.disk/2)+p.slowdown(p.host.slowState)+p.longStepTime(), &p.host.stateStalled, func() {
 			p.applying = false
 			p.apply()
 		})
