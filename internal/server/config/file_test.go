@@ -126,6 +126,16 @@ func TestFileReplacesFlagsAndVariablesAndSaysSo(t *testing.T) {
 	})
 }
 
+func TestHoldOnTheFormatCountsBesideAFile(t *testing.T) {
+	file := writeConfig(t, "name: a\n")
+	for _, c := range []*Config{
+		mustLoad(t, "--hold-format --config-file="+file),
+		mustLoad(t, "--config-file="+file, "ETCD_HOLD_FORMAT=true"),
+	} {
+		wantEqual(t, []any{c.HoldFormat, len(c.Warnings)}, []any{true, 0})
+	}
+}
+
 func TestEmptyFileEarnsAWarning(t *testing.T) {
 	file := writeConfig(t, "# nothing\n")
 	wantEqual(t, mustLoad(t, "--config-file="+file).Warnings, []string{file + " holds no settings; using the defaults"})

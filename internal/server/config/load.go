@@ -18,6 +18,7 @@ var (
 
 const (
 	configFile = "config-file"
+	holdFormat = "hold-format"
 	envPrefix  = "ETCD_"
 )
 
@@ -85,7 +86,13 @@ func (l loader) read(args, environ []string) error {
 	given := slices.Concat(variables, flags)
 	if file, ok := last(given, configFile); ok {
 		l.warnUnused(given)
+		hold, held := last(given, holdFormat)
 		given, err = l.readFile(file.text)
+		// An ignored hold could not be put right afterwards, and a release that
+		// lacks the setting refuses a file that has it.
+		if held {
+			given = append(given, hold)
+		}
 	} else {
 		err = checkAgreement(variables, flags)
 	}
@@ -225,7 +232,7 @@ func checkAgreement(variables, flags []assignment) error {
 func (l loader) warnUnused(given []assignment) {
 	var unused []string
 	for _, a := range given {
-		if a.name != configFile {
+		if a.name != configFile && a.name != holdFormat {
 			unused = append(unused, a.source)
 		}
 	}

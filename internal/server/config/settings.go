@@ -45,7 +45,7 @@ func (d *draft) table() []section {
 
 func (d *draft) memberSettings() []setting {
 	return []setting{
-		{configFile, path(&d.file), "", "YAML file of settings. When it is given, other flags and variables are ignored."},
+		{configFile, path(&d.file), "", "YAML file of settings. When it is given, other flags and variables are ignored, except --hold-format."},
 		{"name", text(&d.Name), "default", "Name of this member, unique in its cluster."},
 		{"data-dir", path(&d.DataDir), "", "Directory of this member's data. Defaults to NAME.etcd in the working directory."},
 		{"wal-dir", path(&d.WALDir), "", "Directory of the raft log, to give it a disk of its own. Defaults to a place inside the data directory."},
@@ -68,7 +68,7 @@ func (d *draft) clusterSettings() []setting {
 		{"election-timeout", counted(&d.ElectionTimeout, time.Millisecond, maxElection), "1000", "Milliseconds of silence from the leader before an election. At least five heartbeats."},
 		{"strict-reconfig-check", boolean(&d.StrictReconfigCheck), "true", "Refuse membership changes that would leave no quorum of running members."},
 		{"max-learners", number(&d.MaxLearners, 0, maxInt32), "1", "Most learners that the cluster may have at once."},
-		{"hold-format", boolean(&d.HoldFormat), "false", "Keep the cluster at its format, so that any member can go back to an older release. Features of a newer format are refused meanwhile."},
+		{holdFormat, boolean(&d.HoldFormat), "false", "Keep the cluster at its format, so that any member can go back to an older release. Features of a newer format are refused meanwhile."},
 		{"force-new-cluster", boolean(&d.ForceNewCluster), "false", "Keep the data and drop every other member. Only for a cluster that has lost its quorum for good: writes that this member had not received are lost."},
 	}
 }
