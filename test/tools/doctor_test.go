@@ -67,6 +67,24 @@ func TestDoctorFindsNothingOnAHealthyClusterAndOnlyReads(t *testing.T) {
 	}
 }
 
+func TestDoctorShowsALearnerOfAClusterWithPasswords(t *testing.T) {
+	t.Parallel()
+	c := testbed.Start(t, testbed.Options{Size: 1, Flags: []string{"--bcrypt-cost=4"}})
+	ctx, client := testbed.Context(t), c.Client()
+	must(client.UserAdd(ctx, "root", "hunter2"))(t)
+	must(client.UserGrantRole(ctx, "root", "root"))(t)
+	learner := c.NewMember()
+	must(client.MemberAddAsLearner(ctx, []string{learner.PeerURL}))(t)
+	learner.Start()
+	must(client.AuthEnable(ctx))(t)
+
+	p := launch(t, nil, "doctor", "--cluster", "--endpoints="+c.Endpoints()[0], "--user=root:hunter2", "--dial-timeout=30s", "-w", "json")
+	report, _ := outcome[doctor.Report](t, p)
+	if len(report.Members) != 2 || !report.Members[1].Learner || report.Members[1].Format == 0 {
+		t.Errorf("members: %+v\nchecks: %+v", report.Members, report.Checks)
+	}
+}
+
 func TestDoctorFindsWhatIsWrongWithTenureAndEtcdAlike(t *testing.T) {
 	t.Parallel()
 	for name, program := range map[string]func(testing.TB) string{"tenure": testbed.Tenure, "etcd": testbed.Etcd} {

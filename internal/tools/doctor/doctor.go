@@ -44,6 +44,7 @@ type Member struct {
 	Endpoint string `json:"endpoint"`
 	Version  string `json:"version"`
 	Leader   bool   `json:"leader"`
+	Learner  bool   `json:"learner,omitempty"`
 	Revision int64  `json:"revision"`
 	DBBytes  int64  `json:"db_bytes"`
 	Release
@@ -91,7 +92,8 @@ func diagnose(e *evidence) *Report {
 		st := m.after.status
 		r.Members = append(r.Members, Member{
 			Name: m.name, Endpoint: m.endpoint, Version: st.Version, Release: m.release(),
-			Leader: st.Leader == st.Header.GetMemberId(), Revision: st.Header.GetRevision(), DBBytes: st.DbSize,
+			Leader: st.Leader == st.Header.GetMemberId(), Learner: st.IsLearner,
+			Revision: st.Header.GetRevision(), DBBytes: st.DbSize,
 		})
 	}
 	for _, rule := range rules {
@@ -134,6 +136,8 @@ func (r *Report) WriteText(out io.Writer) error {
 		role := "follower"
 		if m.Leader {
 			role = "leader"
+		} else if m.Learner {
+			role = "learner"
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%d\t%s\n", probe.Printable(m.Name), probe.Printable(m.Endpoint),
 			probe.Printable(m.Version), probe.Printable(cmp.Or(m.Program, "unknown")), m.formatText(),

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -98,21 +99,50 @@ func gather(ctx context.Context, o Options) (*evidence, error) {
 	return e, ctx.Err()
 }
 
-// connect adds the targets that answer, once each however they are spelled.
+// connect adds the targets that answer, once each however they are spelled. A
+// learner takes no password, so it gets the token that a voter gives for it.
 func (e *evidence) connect(ctx context.Context, targets []probe.Target, a probe.Access) {
-	dialed := make([]answer[*member], len(targets))
+	var learners []probe.Target
+	var refusals []error
+	for i, err := range e.dial(ctx, targets, a) {
+		if err != nil && strings.Contains(err.Error(), rpctypes.ErrorDesc(rpctypes.ErrGRPCNotSupportedForLearner)) {
+			learners = append(learners, targets[i])
+			refusals = append(refusals, err)
+		} else if err != nil {
+			e.unreachable = append(e.unreachable, err)
+		}
+	}
+	if len(learners) > 0 && len(e.members) > 0 {
+		voter := e.voter()
+		login := ask(ctx, voter, func(ctx context.Context) (*clientv3.AuthenticateResponse, error) {
+			return voter.Authenticate(ctx, a.Client.Username, a.Client.Password)
+		})
+		if login.err == nil {
+			a.Client.Username = ""
+			a.Client.Password = ""
+			a.Client.Token = login.value.Token
+			refusals = slices.DeleteFunc(e.dial(ctx, learners, a), func(err error) bool { return err == nil })
+		}
+	}
+	e.unreachable = append(e.unreachable, refusals...)
+}
+
+// dial adds the targets that answer, and returns for each target why it did not.
+func (e *evidence) dial(ctx context.Context, targets []probe.Target, a probe.Access) []error {
+	dialed := make([]*member, len(targets))
+	errs := make([]error, len(targets))
 	var wg sync.WaitGroup
 	for i, t := range targets {
 		wg.Go(func() {
 			conn, st, err := probe.Dial(ctx, t, a)
-			dialed[i] = answer[*member]{&member{name: t.Endpoint, endpoint: t.Endpoint, conn: conn, before: look{status: st}}, err}
+			dialed[i] = &member{name: t.Endpoint, endpoint: t.Endpoint, conn: conn, before: look{status: st}}
+			errs[i] = err
 		})
 	}
 	wg.Wait()
-	for _, d := range dialed {
-		switch m := d.value; {
-		case d.err != nil:
-			e.unreachable = append(e.unreachable, d.err)
+	for i, m := range dialed {
+		switch {
+		case errs[i] != nil:
 		case e.find(m.before.status.Header.GetMemberId()) != nil:
 			m.conn.Close()
 		default:
@@ -120,6 +150,7 @@ func (e *evidence) connect(ctx context.Context, targets []probe.Target, a probe.
 			e.members = append(e.members, m)
 		}
 	}
+	return errs
 }
 
 func (e *evidence) find(id uint64) *member {

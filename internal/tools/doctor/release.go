@@ -45,7 +45,7 @@ func (r Release) formatText() string {
 	if r.NewestFormat > r.Format {
 		text += fmt.Sprintf(", can take %d", r.NewestFormat)
 	}
-	if r.HoldsFormat {
+	if r.HoldsFormat && r.NewestFormat > r.Format {
 		text += ", held"
 	}
 	return text

@@ -212,7 +212,8 @@ func judgeQuota(e *evidence, c *Check) {
 	var fullest float64
 	for _, m := range e.members {
 		st := m.after.status
-		quota, ok := float64(st.DbSizeQuota), true
+		quota := float64(st.DbSizeQuota)
+		ok := true
 		if quota <= 0 { // Status has carried it since etcd 3.6
 			quota, ok = m.metric(c, "etcd_server_quota_backend_bytes")
 		}
@@ -255,6 +256,9 @@ func judgeFsync(e *evidence, c *Check) {
 	for _, m := range e.members {
 		if _, ok := m.metric(c, histogram); !ok {
 			continue
+		}
+		if age, _ := m.after.metrics.value.Value("tenure_raft_log_sync_age_seconds"); age > window.Seconds() {
+			c.note(probe.Finding, "on %s, an fsync has not ended after %.0f s", m.name, age)
 		}
 		slow, total, _ := m.after.metrics.value.Above(histogram, slowFsync.Seconds())
 		allSlow += slow

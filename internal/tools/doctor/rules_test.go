@@ -125,6 +125,7 @@ func TestEachFindingAppearsOnlyWhenItsConditionHolds(t *testing.T) {
 		{"fsync", found, "20 of 1000", func(_ *evidence, m *member) { m.after.export(fsyncs(20, 1000)) }},
 		{"fsync", fine, "", func(_ *evidence, m *member) { m.after.export(fsyncs(9, 1000)) }},
 		{"fsync", fine, "", func(_ *evidence, m *member) { m.after.export(fsyncs(1, 10)) }},
+		{"fsync", found, "not ended after 30 s", func(_ *evidence, m *member) { m.after.export("tenure_raft_log_sync_age_seconds 30") }},
 
 		{"leader changes", found, "8 times in 2h", func(_ *evidence, m *member) { m.after.export("etcd_server_leader_changes_seen_total 9") }},
 		{"leader changes", fine, "", func(_ *evidence, m *member) { m.after.export("etcd_server_leader_changes_seen_total 8") }},
