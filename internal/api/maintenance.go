@@ -47,8 +47,10 @@ func (s maintenanceService) Status(context.Context, *pb.StatusRequest) (*pb.Stat
 	if raft.Leader == 0 {
 		response.Errors = append(response.Errors, rpctypes.ErrNoLeader.Error())
 	}
-	if err := s.node.DiskShortage(); err != nil {
-		response.Errors = append(response.Errors, err.Error())
+	for _, err := range []error{s.node.DiskShortage(), s.node.StuckSync()} {
+		if err != nil {
+			response.Errors = append(response.Errors, err.Error())
+		}
 	}
 	for _, alarm := range view.Cluster.ListAlarms(pb.AlarmType_NONE) {
 		response.Errors = append(response.Errors, alarm.String())

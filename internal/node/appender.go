@@ -2,6 +2,7 @@ package node
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/tenure-db/tenure/internal/node/replica"
@@ -21,9 +22,9 @@ const (
 	// logQuietTime is how long the log keeps, for new entries, the space that its
 	// last truncation or reset freed.
 	logQuietTime = 5 * time.Second
-	// While every sync takes slowSync or more, the log's files grow larger, so
-	// that writes seldom wait for the syncs that beginning and dropping one take.
-	slowSync          = 25 * time.Millisecond
+	// While every sync takes a quarter of a heartbeat or more, the log's files grow
+	// larger, so that writes seldom wait for the syncs that beginning and dropping
+	// one take.
 	slowSyncsInARow   = 3
 	slowDiskFileBytes = 64 << 20
 )
@@ -59,7 +60,11 @@ func (n *Node) persist(jobs []logJob) error {
 	}
 	if len(all.appends) > 0 {
 		began := time.Now()
+		if all.staged == nil {
+			n.syncBegan.Store(&began)
+		}
 		err := replica.Persist(n.log, all.appends, func(index uint64) error { return n.install(all.staged, index) })
+		n.syncBegan.Store(nil)
 		if err != nil {
 			return err
 		}
@@ -74,7 +79,7 @@ func (n *Node) persist(jobs []logJob) error {
 func (n *Node) observeSync(took time.Duration) {
 	n.metrics.logSync.Observe(took.Seconds())
 	n.slowSyncs++
-	if took < slowSync {
+	if took < n.cfg.Heartbeat/4 {
 		n.slowSyncs = 0
 	}
 	if n.slowSyncs >= slowSyncsInARow && !n.disks.latest.Load().isCrowded() {
@@ -85,6 +90,32 @@ func (n *Node) observeSync(took time.Duration) {
 	if took > time.Second {
 		n.logger.Warn("slow fdatasync", "took", took.String())
 	}
+}
+
+// syncAge returns for how long the log has been waiting for its disk.
+func (n *Node) syncAge() time.Duration {
+	if began := n.syncBegan.Load(); began != nil {
+		return time.Since(*began)
+	}
+	return 0
+}
+
+// StuckSync describes a write to the log that has not ended in an election timeout.
+// The histogram of syncs and their warning know only of those that end.
+func (n *Node) StuckSync() error {
+	if age := n.syncAge(); age > n.cfg.ElectionTimeout {
+		return fmt.Errorf("tenure: the raft log has been waiting %v for its disk", age.Round(time.Second/10))
+	}
+	return nil
+}
+
+func (n *Node) reportStuckSyncs() error {
+	return n.every(10*n.cfg.ElectionTimeout, func() error {
+		if err := n.StuckSync(); err != nil {
+			n.logger.Warn("this member's disk does not answer", "error", err)
+		}
+		return nil
+	})
 }
 
 // install has the applier switch to a snapshot, and waits until it has.

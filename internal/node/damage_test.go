@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -137,7 +138,11 @@ func TestLoneMemberNamesItsDamagedLogAndCanBeForcedToKeepTheRest(t *testing.T) {
 		}, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
-			m := newCluster(t, 1, func(cfg *Config) { cfg.CacheBytes = 512 << 20 }).members[0]
+			m := newCluster(t, 1, func(cfg *Config) {
+				cfg.CacheBytes = 512 << 20
+				// By these no sync is slow, so the log has three files of the usual size.
+				cfg.Heartbeat, cfg.ElectionTimeout = 10*time.Second, time.Minute
+			}).members[0]
 			for i := range keys {
 				m.mustDo(put(fmt.Sprint("key-", i), strings.Repeat("v", 512<<10)))
 			}

@@ -126,5 +126,8 @@ func (n *Node) exportGauges() {
 	gauge("tenure_raft_log_bytes", "Size of the raft log's entries.", func() int64 { all, _ := n.log.Bytes(); return all })
 	gauge("tenure_raft_log_disk_bytes", "Space that the raft log takes on disk.", n.log.DiskBytes)
 	gauge("tenure_raft_log_tail_bytes", "Entries of the raft log held in memory.", func() int64 { _, tail := n.log.Bytes(); return tail })
+	f.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "tenure_raft_log_sync_age_seconds", Help: "Time for which the write to the raft log that is under way has waited for the disk.",
+	}, func() float64 { return n.syncAge().Seconds() })
 	gauge("tenure_loop_events", "Messages and disk results that wait for the raft loop.", func() int64 { return int64(len(n.events)) })
 }

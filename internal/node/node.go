@@ -53,6 +53,7 @@ type Node struct {
 	receiving chan struct{} // Held while a snapshot is staged.
 	slowSyncs int           // How many in a row. It belongs to the appender.
 
+	syncBegan  atomic.Pointer[time.Time] // Nil unless the appender is writing.
 	view       atomic.Pointer[state.View]
 	status     atomic.Pointer[replica.Status]
 	changed    wake.Broadcast
@@ -130,6 +131,7 @@ func (n *Node) start(ctx context.Context) error {
 	n.spawn("the disk guard", n.guardDisks)
 	n.spawn("keeping the alarms", n.keepAlarms)
 	n.spawn("checking the raft log", n.verifyLog)
+	n.spawn("watching the syncs", n.reportStuckSyncs)
 	n.spawn("auto-compaction", n.autoCompact)
 	n.spawn("the corruption check", n.checkPeriodically)
 	n.leaveIfRemoved(view.Cluster)
@@ -256,7 +258,8 @@ type Status struct {
 
 // Status returns what the member knows now, without asking any other.
 func (n *Node) Status() Status {
-	s, view := n.status.Load(), n.View()
+	s := n.status.Load()
+	view := n.View()
 	self, _ := view.Cluster.Get(n.id.MemberID)
 	return Status{
 		ClusterID: n.id.ClusterID, MemberID: n.id.MemberID, Learner: self.Learner,

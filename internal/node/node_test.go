@@ -23,6 +23,7 @@ func TestRenewalIsAnsweredByAFollowerWhoseSyncsHang(t *testing.T) {
 	if err != nil || !slices.Equal(result.TTLs, []int64{1000, 0}) {
 		t.Errorf("the renewal gave %v, %v", result.TTLs, err)
 	}
+	eventually(t, "the follower to report its disk", func() bool { return follower.node().StuckSync() != nil })
 }
 
 func faultyPart() error { panic("damage") }
