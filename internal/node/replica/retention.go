@@ -35,6 +35,7 @@ func (r *Replica) considerFlush() {
 // the store also flushes by itself.
 func (r *Replica) Durable(index uint64) {
 	r.retention = retention{durable: index}
+	r.considerFlush() // Entries may have applied during the flush, and no more may come.
 	// Raft reads entries until it has been told that they applied.
 	safe := min(index, r.view.Index)
 	wanted := max(r.view.Index-min(r.view.Index, r.cfg.CatchUpEntries), r.log.CutFor(r.affordable(catchUpBytes, 4)))
