@@ -28,7 +28,8 @@ func (r *Report) Chart() ([]byte, error) {
 	if len(rows) == 0 {
 		return nil, errors.New("a chart needs a workload that two servers have run")
 	}
-	low, high := -1.0, 1.0 // Powers of two.
+	low := -1.0
+	high := 1.0 // Powers of two.
 	var sizes []int
 	for _, row := range rows {
 		power := math.Log2(row.ratio(figureRate))

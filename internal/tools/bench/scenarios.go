@@ -40,7 +40,8 @@ func Scenarios() []Scenario {
 	listed := []Scenario{
 		workload("put", "Overwrite 100,000 keys with 256 B; 256 clients", (*run).put),
 		putTLS,
-		workload("put-ttl", "The same as put, each with a TTL of 300 ms; on etcd, a grant of 2 s and a put", (*run).putWithTTL),
+		workload("put-ttl", "The same as put, each with a TTL of 300 ms; on etcd, a grant of 2 s and a put", putWithTTL("300ms")),
+		workload("put-ttl-long", "The same with a TTL of an hour, so that no lease ends", putWithTTL("1h")),
 		workload("txn", "Compare and swap to 2 KB; 256 clients", (*run).compareAndSwap),
 		workload("put-one", "Put 256 B; one client, on the leader", (*run).putAlone),
 		workload("get-one", "Linearizable get; one client, on the leader", (*run).getAlone),

@@ -12,10 +12,15 @@ import (
 	"github.com/tenure-db/tenure/internal/tools/load"
 )
 
-// putWithTTL is put with a TTL so short that most keys expire before they are
-// written again. Leases end as fast as they begin, so the rate includes their end.
-func (r *run) putWithTTL(ctx context.Context) ([]figure, error) {
-	ttl := metadata.Pairs("tenure-ttl", "300ms")
+// putWithTTL is put with a TTL. With a short one, most keys expire before they are
+// written again. Leases then end as fast as they begin, so the rate includes their end.
+func putWithTTL(ttl string) func(*run, context.Context) ([]figure, error) {
+	return func(r *run, ctx context.Context) ([]figure, error) {
+		return r.putWithMetadata(ctx, metadata.Pairs("tenure-ttl", ttl))
+	}
+}
+
+func (r *run) putWithMetadata(ctx context.Context, ttl metadata.MD) ([]figure, error) {
 	var header metadata.MD
 	_, err := pb.NewKVClient(r.conn(0)).Put(metadata.NewOutgoingContext(ctx, ttl), &pb.PutRequest{Key: key(0)}, grpc.Header(&header))
 	if err != nil {
