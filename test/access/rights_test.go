@@ -22,18 +22,19 @@ import (
 // methods lists every RPC of etcd's API, by the path that gRPC calls it.
 func methods() map[string]protoreflect.MethodDescriptor {
 	all := map[string]protoreflect.MethodDescriptor{}
-	for _, pkg := range []protoreflect.FullName{"etcdserverpb", "v3lockpb", "v3electionpb"} {
-		protoregistry.GlobalFiles.RangeFilesByPackage(pkg, func(file protoreflect.FileDescriptor) bool {
-			for i := range file.Services().Len() {
-				service := file.Services().Get(i)
-				for j := range service.Methods().Len() {
-					m := service.Methods().Get(j)
-					all["/"+string(service.FullName())+"/"+string(m.Name())] = m
-				}
+	add := func(file protoreflect.FileDescriptor) bool {
+		for i := range file.Services().Len() {
+			service := file.Services().Get(i)
+			for j := range service.Methods().Len() {
+				m := service.Methods().Get(j)
+				all["/"+string(service.FullName())+"/"+string(m.Name())] = m
 			}
-			return true
-		})
+		}
+		return true
 	}
+	protoregistry.GlobalFiles.RangeFilesByPackage("etcdserverpb", add)
+	add(lockpb.File_lock_proto)
+	add(lockpb.File_election_proto)
 	return all
 }
 
