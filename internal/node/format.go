@@ -114,7 +114,13 @@ func describeBlockers(b member.Blockers) string {
 	}
 	add(b.Old, "runs an older release")
 	add(b.Holding, "runs with --hold-format")
-	add(b.Unreachable, "is unreachable")
+	for _, m := range b.Unreachable {
+		if m.Started() {
+			add([]member.Member{m}, "is unreachable")
+		} else {
+			reasons = append(reasons, fmt.Sprintf("member %x was added but has never started", m.ID))
+		}
+	}
 	return strings.Join(reasons, "; ")
 }
 

@@ -53,7 +53,7 @@ const (
 
 // Reasons for which Open refuses a directory.
 var (
-	ErrLocked  = errors.New("in use by another process")
+	ErrLocked  = errors.New("in use by another process or member")
 	ErrNewer   = errors.New("written by a newer version of Tenure")
 	ErrDamaged = errors.New("damaged")
 	ErrForeign = errors.New("not a Tenure data directory")
