@@ -29,11 +29,14 @@ const (
 
 // openData opens the log and the state, creating them on the first start.
 func (n *Node) openData(ctx context.Context) (_ *replica.Applier, err error) {
-	dir, caches := n.cfg.Dir, n.cfg.caches()
+	dir := n.cfg.Dir
+	caches := n.cfg.caches()
 	var founded *member.Cluster
 	var known bool
-	if n.id, known = dir.Identity(); !known {
-		if founded, err = n.findIdentity(ctx); err != nil {
+	n.id, known = dir.Identity()
+	if !known {
+		founded, err = n.findIdentity(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -41,7 +44,8 @@ func (n *Node) openData(ctx context.Context) (_ *replica.Applier, err error) {
 		FS: dir.FS(), CacheBytes: caches.blocks, Logger: n.logger, MustExist: known,
 		OnFatal: n.halt, GiveUp: n.ctx.Done(), ReserveBytes: n.measureDisk(dir.StatePath()).reserve,
 	}
-	if n.store, err = pebblestore.Open(dir.StatePath(), options); err != nil {
+	n.store, err = pebblestore.Open(dir.StatePath(), options)
+	if err != nil {
 		return nil, err
 	}
 	format := n.foundingFormat(founded)
@@ -189,7 +193,8 @@ func (n *Node) askOthers(ctx context.Context, timeout time.Duration) (accounts [
 			case err != nil:
 				failures = errors.Join(failures, fmt.Errorf("%s: %w", name, err))
 			case report.Applied > newest:
-				accounts, newest = slices.Insert(accounts, 0, c), report.Applied
+				accounts = slices.Insert(accounts, 0, c)
+				newest = report.Applied
 			default:
 				accounts = append(accounts, c)
 			}

@@ -69,13 +69,15 @@ func (n *Node) mustRejoin(cause error) error {
 }
 
 func (n *Node) sendSnapshot(m *raftpb.Message) {
-	began, rows := time.Now(), n.store.Snapshot()
+	began := time.Now()
+	rows := n.store.Snapshot()
 	described, err := replica.DescribeSnapshot(m, rows)
 	if err == nil {
 		described.RejectHint = new(n.snapshotBytes()) // Raft leaves this field unused.
 		err = n.transport.SendSnapshot(described, func(send func([]byte) error) error { return replica.ChunkSnapshot(rows, send) })
 	}
-	if err = errors.Join(err, rows.Close()); err == nil {
+	err = errors.Join(err, rows.Close())
+	if err == nil {
 		n.metrics.snapshotsSent.Inc()
 		n.logger.Info("sent a snapshot", "member", hex(m.GetTo()), "took", time.Since(began).String())
 	} else {
@@ -105,7 +107,8 @@ func (l *loop) receiveSnapshot(from uint64, m *raftpb.Message, next func() ([]by
 		<-l.receiving
 		return err
 	}
-	if err = l.stageWithinRoom(staged, int64(m.GetRejectHint()), next); err == nil {
+	err = l.stageWithinRoom(staged, int64(m.GetRejectHint()), next)
+	if err == nil {
 		taken := ask(l.Node, func(r *replica.Replica) bool {
 			if !r.OfferSnapshot(from, m) {
 				return false

@@ -142,7 +142,8 @@ func AppendRow(chunk, key, value []byte) []byte {
 // EachRow visits the rows of a chunk until visit fails.
 func EachRow(chunk []byte, visit func(key, value []byte) error) error {
 	for d := (decoder{rest: chunk}); len(d.rest) > 0; {
-		key, value := d.bytes(), d.bytes()
+		key := d.bytes()
+		value := d.bytes()
 		if d.failed {
 			return ErrMalformed
 		}

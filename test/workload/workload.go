@@ -114,7 +114,8 @@ func (w *Workload) operate(ctx context.Context, seen map[string]int64) {
 	defer cancel()
 	// Keys change with time, which keeps each one's history short.
 	key := fmt.Sprintf("reg/%d/%d", w.now()/(10*time.Second), rand.N(4))
-	op, kv := history.Op{Kind: history.Kind(rand.N(3)), Key: key, Expect: seen[key], Call: w.now()}, pb.NewKVClient(w.anyMember())
+	op := history.Op{Kind: history.Kind(rand.N(3)), Key: key, Expect: seen[key], Call: w.now()}
+	kv := pb.NewKVClient(w.anyMember())
 	if op.Kind != history.Get {
 		op.Value = fmt.Sprint(w.values.Add(1))
 	}

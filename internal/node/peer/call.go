@@ -55,7 +55,8 @@ func (p purpose) openAt(ctx context.Context, dial Dialer, peerURL string) (*call
 	if plainErr == nil {
 		return c, nil
 	}
-	if c, err = p.openWebSocket(ctx, dial, peerURL); err != nil {
+	c, err = p.openWebSocket(ctx, dial, peerURL)
+	if err != nil {
 		return nil, errors.Join(plainErr, err)
 	}
 	if plain.received.Load() > 0 {
@@ -65,10 +66,12 @@ func (p purpose) openAt(ctx context.Context, dial Dialer, peerURL string) (*call
 	// Something hung up without a word. That may have been a proxy, but more
 	// likely the member was starting, and needs no WebSocket.
 	_ = c.Close()
-	if plain, err = connect(ctx, dial, peerURL); err != nil {
+	plain, err = connect(ctx, dial, peerURL)
+	if err != nil {
 		return nil, err
 	}
-	if c, err = p.openOn(ctx, plain, peerURL); err == nil {
+	c, err = p.openOn(ctx, plain, peerURL)
+	if err == nil {
 		return c, nil
 	}
 	return p.openWebSocket(ctx, dial, peerURL)

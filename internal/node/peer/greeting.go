@@ -87,7 +87,8 @@ func (t *Transport) greeting(stream string, to uint64) purpose {
 			t.heedVerdict(err, hello)
 			return err
 		}
-		if c.hello, err = wire.UnmarshalHello(frame); err != nil {
+		c.hello, err = wire.UnmarshalHello(frame)
+		if err != nil {
 			return err
 		}
 		if c.hello.ClusterID != hello.ClusterID || c.hello.From != to || c.hello.To != hello.From {
@@ -128,7 +129,8 @@ func (t *Transport) warnOfRefusal(id uint64, cause error) {
 // must take the contact off its link with leave.
 func (t *Transport) welcome(s stream, greeting []byte, k *contact) (*link, error) {
 	var err error
-	if k.hello, err = wire.UnmarshalHello(greeting); err != nil {
+	k.hello, err = wire.UnmarshalHello(greeting)
+	if err != nil {
 		return nil, status.Error(codes.InvalidArgument, "the greeting is malformed")
 	}
 	l, err := t.admit(k.hello)

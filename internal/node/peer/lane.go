@@ -183,7 +183,8 @@ func (l *link) sendFrame(c *call, messages []wire.Message, size int) (err error)
 	}
 	frame := make([]byte, 0, size)
 	for _, m := range messages {
-		if frame, err = wire.AppendMessage(frame, m); err != nil {
+		frame, err = wire.AppendMessage(frame, m)
+		if err != nil {
 			return err
 		}
 	}

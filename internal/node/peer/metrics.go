@@ -60,7 +60,8 @@ func (m *metrics) overflowed(limit string) { m.overflows.WithLabelValues(limit).
 func hex(id uint64) string { return strconv.FormatUint(id, 16) }
 
 func (m *metrics) forLink(from, to uint64) linkMetrics {
-	local, remote := hex(from), hex(to)
+	local := hex(from)
+	remote := hex(to)
 	return linkMetrics{
 		sent: m.sent.WithLabelValues(remote), received: m.received.WithLabelValues(remote),
 		dropped: m.dropped.WithLabelValues(remote), disconnects: m.disconnects.WithLabelValues(local, remote),

@@ -101,7 +101,8 @@ func (q *queue) delivered(ping uint64) {
 func (q *queue) take(batch []wire.Message) ([]wire.Message, int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	n, size := 0, 0
+	n := 0
+	size := 0
 	for n < len(q.messages) && size < frameBytes {
 		size += q.messages[n].Size()
 		n++

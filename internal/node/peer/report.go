@@ -63,7 +63,8 @@ func asking(id uint64, hashRevision int64) purpose {
 		if err != nil {
 			return err
 		}
-		if c.report, err = wire.UnmarshalReport(frame); err != nil {
+		c.report, err = wire.UnmarshalReport(frame)
+		if err != nil {
 			return err
 		}
 		if id != 0 && !c.report.MayBeFrom(id) {

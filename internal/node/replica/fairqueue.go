@@ -19,7 +19,7 @@ const (
 	lightReserve = 4
 	// So few waiting commands are never refused on an estimate. Where a window is
 	// one or two commands, as on a thin link, the estimate is too rough.
-	fewWaiting = 8
+	fewWaiting = 3
 )
 
 // Load is an amount of work in progress.

@@ -41,7 +41,8 @@ func (simpleFormat) parse(s *State, token string) (claims, bool) {
 	if err != nil || len(raw) < macBytes+nameOffset {
 		return claims{}, false
 	}
-	sum, body := raw[:macBytes], raw[macBytes:]
+	sum := raw[:macBytes]
+	body := raw[macBytes:]
 	stamp := binary.BigEndian.Uint64(body)
 	if len(s.tokenKey) == 0 || !hmac.Equal(sum, mac(s.tokenKey, body)) {
 		return claims{stamp: stamp}, false

@@ -34,7 +34,8 @@ func Scan(r store.Reader, visit func(Lease) error) error {
 		return err
 	}
 	for ok := it.First(); ok && err == nil; ok = it.Next() {
-		key, value := it.Key(), it.Value()
+		key := it.Key()
+		value := it.Value()
 		if len(key) != rowKeyBytes || (len(value) != rowValueBytes && len(value) != rowValueBytes+exactTTLBytes) {
 			err = fmt.Errorf("lease: damaged row %x", key)
 			break

@@ -28,7 +28,8 @@ func keyWeight(keyBytes int) int64 { return keyOverheadBytes + int64(keyBytes) }
 
 func (t *Table) weigh(id, bytes int64) {
 	w, _ := t.weights.Get(id)
-	if w.bytes += bytes; w.bytes == 0 {
+	w.bytes += bytes
+	if w.bytes == 0 {
 		t.weights.Delete(id)
 	} else {
 		t.weights.Set(weight{id, w.bytes})

@@ -137,7 +137,8 @@ func ordering(r *pb.RangeRequest) func(a, b record) int {
 		sign = -1
 	}
 	return func(a, b record) int {
-		x, y := a.fields(), b.fields()
+		x := a.fields()
+		y := b.fields()
 		switch target {
 		case pb.RangeRequest_VERSION:
 			return sign * cmp.Compare(x.version, y.version)

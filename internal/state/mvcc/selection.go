@@ -67,14 +67,16 @@ func (s *Selection) useList(list []record) {
 	s.source = fromList
 	s.tree = tree{}
 	s.list = list
-	s.low, s.high = 0, len(list)
+	s.low = 0
+	s.high = len(list)
 }
 
 func (s *Selection) useStore(count int, later tree) {
 	s.source = fromStore
 	s.tree = later
 	s.list = nil
-	s.low, s.high = 0, count
+	s.low = 0
+	s.high = count
 }
 
 // Suspend lets go of the selection's keys, unless it filtered or sorted them, so

@@ -65,7 +65,8 @@ func (j *Journal) list() error {
 
 // rename needs j.naming held, and the directory synced afterwards.
 func (j *Journal) rename(s *segment, suffix string) error {
-	from, to := s.path(), j.path(s.start, suffix)
+	from := s.path()
+	to := j.path(s.start, suffix)
 	if from == to {
 		return nil
 	}

@@ -29,9 +29,9 @@ type Log struct {
 
 	mu   sync.Mutex
 	hard HardState
-	// base is the index just before the first entry; marks[i] is for base+i.
+	// base is the index just before the first entry; infos[i] is for base+i.
 	base  uint64
-	marks []mark
+	infos []entryInfo
 	// tail is the newest entries. Older ones are read from the disk.
 	tail []*raftpb.Entry
 }
@@ -46,9 +46,9 @@ func Open(o journal.Options, tailBytes int64) (*Log, error) {
 	if err := r.check(disk.PathOf(0)); err != nil {
 		return nil, errors.Join(err, disk.Close())
 	}
-	l := &Log{disk: disk, tailMaxBytes: tailBytes, hard: r.hard, base: r.base, marks: []mark{{term: r.baseTerm}}}
-	for _, m := range r.marks {
-		l.mark(m)
+	l := &Log{disk: disk, tailMaxBytes: tailBytes, hard: r.hard, base: r.base, infos: []entryInfo{{term: r.baseTerm}}}
+	for _, m := range r.infos {
+		l.entryInfo(m)
 	}
 	return l, nil
 }
@@ -56,16 +56,16 @@ func Open(o journal.Options, tailBytes int64) (*Log, error) {
 // Close releases the log's files.
 func (l *Log) Close() error { return l.disk.Close() }
 
-func (l *Log) last() uint64 { return l.base + uint64(len(l.marks)) - 1 }
+func (l *Log) last() uint64 { return l.base + uint64(len(l.infos)) - 1 }
 
-func (l *Log) mark(m mark) {
-	m.end = l.marks[len(l.marks)-1].end + entryOverheadBytes + int64(m.length)
-	l.marks = append(l.marks, m)
+func (l *Log) entryInfo(m entryInfo) {
+	m.end = l.infos[len(l.infos)-1].end + entryOverheadBytes + int64(m.length)
+	l.infos = append(l.infos, m)
 }
 
 // bytesAfter is the size of the entries that follow index.
 func (l *Log) bytesAfter(index uint64) int64 {
-	return l.marks[len(l.marks)-1].end - l.marks[index-l.base].end
+	return l.infos[len(l.infos)-1].end - l.infos[index-l.base].end
 }
 
 // Append saves the hard state and the entries with one sync. An entry replaces
@@ -78,7 +78,7 @@ func (l *Log) Append(hard HardState, entries []*raftpb.Entry) error {
 		}
 		last = e.GetIndex()
 	}
-	position, err := l.write(summary{hard, l.base, l.marks[0].term, last}, entries)
+	position, err := l.write(logState{hard, l.base, l.infos[0].term, last}, entries)
 	if err != nil {
 		return err
 	}
@@ -89,8 +89,8 @@ func (l *Log) Append(hard HardState, entries []*raftpb.Entry) error {
 	position += summaryBytes
 	for _, e := range entries {
 		replaced := int(l.last() + 1 - e.GetIndex())
-		l.marks = l.marks[:len(l.marks)-replaced]
-		l.mark(newMark(e.GetTerm(), e.GetType(), e.GetData(), position+entryHeaderBytes))
+		l.infos = l.infos[:len(l.infos)-replaced]
+		l.entryInfo(newMark(e.GetTerm(), e.GetType(), e.GetData(), position+entryHeaderBytes))
 		l.tail = append(l.tail[:max(0, len(l.tail)-replaced)], e)
 		position += entryHeaderBytes + int64(len(e.GetData()))
 	}
@@ -98,7 +98,7 @@ func (l *Log) Append(hard HardState, entries []*raftpb.Entry) error {
 	return nil
 }
 
-func (l *Log) write(s summary, entries []*raftpb.Entry) (position int64, err error) {
+func (l *Log) write(s logState, entries []*raftpb.Entry) (position int64, err error) {
 	position, err = l.disk.Append(encodeRecord(s, entries)...)
 	if err != nil {
 		return 0, fmt.Errorf("write the raft log: %w", err)
@@ -124,14 +124,14 @@ func (l *Log) Reset(index, term uint64) error {
 		hard.Term = term
 		hard.Vote = 0
 	}
-	position, err := l.write(summary{hard, index, term, index}, nil)
+	position, err := l.write(logState{hard, index, term, index}, nil)
 	if err != nil {
 		return err
 	}
 	l.mu.Lock()
 	l.hard = hard
 	l.base = index
-	l.marks = []mark{{term: term}}
+	l.infos = []entryInfo{{term: term}}
 	l.tail = nil
 	l.mu.Unlock()
 	return l.disk.Drop(position)
@@ -145,14 +145,14 @@ func (l *Log) Truncate(index uint64) error {
 	}
 	// Readers must learn that the entries are gone before they can miss them.
 	l.mu.Lock()
-	l.marks = slices.Clone(l.marks[index-l.base:])
+	l.infos = slices.Clone(l.infos[index-l.base:])
 	l.base = index
 	l.trimTail()
 	l.mu.Unlock()
 
 	needed := l.disk.End()
-	if len(l.marks) > 1 {
-		needed = l.marks[1].position - entryHeaderBytes
+	if len(l.infos) > 1 {
+		needed = l.infos[1].position - entryHeaderBytes
 	}
 	if !l.disk.CanDrop(needed) {
 		return nil
@@ -203,7 +203,7 @@ func (l *Log) Bytes() (all, tail int64) {
 func (l *Log) CutFor(keepBytes int64) uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.base + uint64(sort.Search(len(l.marks), func(i int) bool {
+	return l.base + uint64(sort.Search(len(l.infos), func(i int) bool {
 		return l.bytesAfter(l.base+uint64(i)) <= keepBytes
 	}))
 }
@@ -218,7 +218,7 @@ func (l *Log) Term(index uint64) (uint64, error) {
 	case index > l.last():
 		return 0, raft.ErrUnavailable
 	}
-	return l.marks[index-l.base].term, nil
+	return l.infos[index-l.base].term, nil
 }
 
 // Entries is as in raft.Storage: those in [lo, hi) that fit maxBytes, but at
@@ -251,7 +251,7 @@ func (l *Log) InMemory(index uint64) bool {
 }
 
 // locate narrows [lo, hi) to maxBytes, and splits it where the tail begins.
-func (l *Log) locate(lo, hi, maxBytes uint64) (onDisk []mark, inMemory []*raftpb.Entry, err error) {
+func (l *Log) locate(lo, hi, maxBytes uint64) (onDisk []entryInfo, inMemory []*raftpb.Entry, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
@@ -260,14 +260,14 @@ func (l *Log) locate(lo, hi, maxBytes uint64) (onDisk []mark, inMemory []*raftpb
 	case hi > l.last()+1 || lo >= hi:
 		return nil, nil, raft.ErrUnavailable
 	}
-	start := l.marks[lo-1-l.base].end
-	marks := l.marks[lo-l.base : hi-l.base]
-	fit := sort.Search(len(marks), func(i int) bool { return uint64(marks[i].end-start) > maxBytes })
+	start := l.infos[lo-1-l.base].end
+	infos := l.infos[lo-l.base : hi-l.base]
+	fit := sort.Search(len(infos), func(i int) bool { return uint64(infos[i].end-start) > maxBytes })
 	hi = lo + uint64(max(fit, 1))
 	first := l.last() + 1 - uint64(len(l.tail))
 	if hi <= first {
-		return slices.Clone(marks[:hi-lo]), nil, nil
+		return slices.Clone(infos[:hi-lo]), nil, nil
 	}
 	split := max(lo, first)
-	return slices.Clone(marks[:split-lo]), slices.Clone(l.tail[split-first : hi-first]), nil
+	return slices.Clone(infos[:split-lo]), slices.Clone(l.tail[split-first : hi-first]), nil
 }

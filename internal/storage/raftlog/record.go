@@ -12,10 +12,10 @@ import (
 
 // Each write is one record of the journal, with numbers big-endian:
 //
-//	summary: term 8, vote 8, commit 8, base 8, the base's term 8, last index 8
+//	the log's state: term 8, vote 8, commit 8, base 8, the base's term 8, last index 8
 //	entries: index 8, term 8, type 1, length 4, data
 //
-// An entry replaces any earlier one at or after its index. The newest summary
+// An entry replaces any earlier one at or after its index. The newest state
 // says which entries count, so old records can be dropped without a rewrite.
 const (
 	summaryBytes     = 6 * 8
@@ -27,17 +27,17 @@ var (
 	errMalformed = fmt.Errorf("a record is %w", journal.ErrDamaged)
 )
 
-type summary struct {
+type logState struct {
 	hard                 HardState
 	base, baseTerm, last uint64
 }
 
-func (s *summary) numbers() [6]*uint64 {
+func (s *logState) numbers() [6]*uint64 {
 	return [...]*uint64{&s.hard.Term, &s.hard.Vote, &s.hard.Commit, &s.base, &s.baseTerm, &s.last}
 }
 
 // encodeRecord returns a record in parts, which share the entries' data.
-func encodeRecord(s summary, entries []*raftpb.Entry) [][]byte {
+func encodeRecord(s logState, entries []*raftpb.Entry) [][]byte {
 	b := make([]byte, 0, summaryBytes+entryHeaderBytes*len(entries))
 	for _, n := range s.numbers() {
 		b = binary.BigEndian.AppendUint64(b, *n)
@@ -60,7 +60,7 @@ type storedEntry struct {
 	offset      int // Of the data in the record.
 }
 
-func decodeRecord(record []byte, visit func(storedEntry) error) (s summary, err error) {
+func decodeRecord(record []byte, visit func(storedEntry) error) (s logState, err error) {
 	if len(record) < summaryBytes {
 		return s, errMalformed
 	}
@@ -89,8 +89,8 @@ func decodeRecord(record []byte, visit func(storedEntry) error) (s summary, err 
 	return s, nil
 }
 
-// mark is what the log keeps in memory about every entry.
-type mark struct {
+// entryInfo is what the log keeps in memory about every entry.
+type entryInfo struct {
 	term uint64
 	// end is a running total of sizes, up to and including this entry.
 	end int64
@@ -100,11 +100,11 @@ type mark struct {
 	kind             raftpb.EntryType
 }
 
-func newMark(term uint64, kind raftpb.EntryType, data []byte, position int64) mark {
-	return mark{term: term, kind: kind, position: position, length: uint32(len(data)), checksum: crc32.Checksum(data, castagnoli)}
+func newMark(term uint64, kind raftpb.EntryType, data []byte, position int64) entryInfo {
+	return entryInfo{term: term, kind: kind, position: position, length: uint32(len(data)), checksum: crc32.Checksum(data, castagnoli)}
 }
 
-func (m mark) read(j *journal.Journal, index uint64) (*raftpb.Entry, error) {
+func (m entryInfo) read(j *journal.Journal, index uint64) (*raftpb.Entry, error) {
 	data := make([]byte, m.length)
 	if err := j.ReadAt(data, m.position); err != nil {
 		return nil, err
@@ -118,37 +118,37 @@ func (m mark) read(j *journal.Journal, index uint64) (*raftpb.Entry, error) {
 // recovery rebuilds a log from its records. The oldest may refer to entries that
 // have been dropped since.
 type recovery struct {
-	summary
-	first uint64 // The index of marks[0].
-	marks []mark
+	logState
+	first uint64 // The index of infos[0].
+	infos []entryInfo
 }
 
 func (r *recovery) visit(position int64, record []byte) (err error) {
-	r.summary, err = decodeRecord(record, func(e storedEntry) error {
-		if len(r.marks) == 0 || e.index < r.first {
+	r.logState, err = decodeRecord(record, func(e storedEntry) error {
+		if len(r.infos) == 0 || e.index < r.first {
 			r.first = e.index
 		}
-		if e.index-r.first > uint64(len(r.marks)) {
+		if e.index-r.first > uint64(len(r.infos)) {
 			return errMalformed
 		}
-		r.marks = append(r.marks[:e.index-r.first], newMark(e.term, e.kind, e.data, position+int64(e.offset)))
+		r.infos = append(r.infos[:e.index-r.first], newMark(e.term, e.kind, e.data, position+int64(e.offset)))
 		return nil
 	})
 	from := r.countThrough(r.base)
-	r.marks = r.marks[from:max(from, r.countThrough(r.last))]
+	r.infos = r.infos[from:max(from, r.countThrough(r.last))]
 	r.first += from
 	return err
 }
 
-// countThrough returns how many marks are for entries up to and including index.
+// countThrough returns how many infos are for entries up to and including index.
 func (r *recovery) countThrough(index uint64) uint64 {
-	return min(max(index+1, r.first)-r.first, uint64(len(r.marks)))
+	return min(max(index+1, r.first)-r.first, uint64(len(r.infos)))
 }
 
 func (r *recovery) check(oldestFile string) error {
-	if uint64(len(r.marks)) != r.last-r.base {
+	if uint64(len(r.infos)) != r.last-r.base {
 		return fmt.Errorf("it is %w: it has %d of the entries from %d to %d, so the file before %s is missing",
-			journal.ErrDamaged, len(r.marks), r.base+1, r.last, oldestFile)
+			journal.ErrDamaged, len(r.infos), r.base+1, r.last, oldestFile)
 	}
 	if r.hard.Commit > r.last {
 		return fmt.Errorf("it is %w: entry %d was committed, but it ends at %d", journal.ErrDamaged, r.hard.Commit, r.last)

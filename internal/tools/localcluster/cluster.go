@@ -97,7 +97,9 @@ func plan(o Options) (*Cluster, error) {
 	var peers []string
 	for i := range o.Members {
 		name := fmt.Sprintf("m%d", i+1)
-		clientAddr, peerAddr, proxyAddr := addrs[3*i], addrs[3*i+1], addrs[3*i+2]
+		clientAddr := addrs[3*i]
+		peerAddr := addrs[3*i+1]
+		proxyAddr := addrs[3*i+2]
 		m := &Member{
 			Place: Place{
 				Name:          name,

@@ -27,7 +27,8 @@ func shrinkBuffers(_, _ string, socket syscall.RawConn) error {
 // one port to another. The table of sockets is slow to read, so it is read once.
 func dialedBy(from, to int) func(pid int) bool {
 	table, _ := os.ReadFile("/proc/net/tcp")
-	local, remote := fmt.Sprintf(":%04X", from), fmt.Sprintf(":%04X", to)
+	local := fmt.Sprintf(":%04X", from)
+	remote := fmt.Sprintf(":%04X", to)
 	sockets := map[string]bool{}
 	for line := range strings.Lines(string(table)) {
 		const inode = 9

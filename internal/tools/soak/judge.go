@@ -144,7 +144,8 @@ func (s stretch) judgeCPU() Check {
 	var cost [windows]float64
 	var grain float64 // the least difference in cost that the clock can show
 	for i, window := range w {
-		first, last := window[0], window[len(window)-1]
+		first := window[0]
+		last := window[len(window)-1]
 		ops := last.ops - first.ops
 		if ops == 0 {
 			return s.check(name, probe.Inconclusive, "the load stalled during the run")

@@ -88,7 +88,8 @@ func findTrend(w [windows][]point, least tolerance) trend {
 		jitter[i] = values[len(values)/4] - values[0]
 	}
 	slices.Sort(jitter[:])
-	first, last := w[0][0], w[windows-1][0]
+	first := w[0][0]
+	last := w[windows-1][0]
 	t := trend{
 		from: floors[0], to: floors[windows-1],
 		tolerance: max(least.bytes, least.share*floors[0], 2*jitter[windows/2]),

@@ -97,9 +97,11 @@ func batchesApplyWhole(t *testing.T, s store.Store, _ func() store.Store) {
 	b.Delete([]byte("a"))
 	b.Delete([]byte("c"))
 	b.DeleteSized([]byte("f"), 100)
-	key, value := []byte("c"), []byte("2")
+	key := []byte("c")
+	value := []byte("2")
 	b.Set(key, value)
-	key[0], value[0] = 'x', 'x'
+	key[0] = 'x'
+	value[0] = 'x'
 	expect(t, "before commit", Dump(t, s), "a=1 b=1 c=1 d=1 e=1 f=1")
 	must(t, b.Commit())
 	expect(t, "after commit", Dump(t, s), "b=1 c=2 d=1 e=1")
