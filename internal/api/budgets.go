@@ -16,6 +16,11 @@ const (
 	watcherBytes = 512
 	// largestResponseBytes leaves a response's framing room within gRPC's 2 GiB.
 	largestResponseBytes = math.MaxInt32 - 128<<20
+	// longestReadWait is how long a large response waits behind those of others.
+	longestReadWait = time.Minute
+	// longestReadPause allows for a client that empties its socket's buffers in
+	// a burst, and then rests for some seconds.
+	longestReadPause = 10 * time.Second
 )
 
 // budgets holds all that clients share, apart from the node's queue of writes.
@@ -59,7 +64,7 @@ func newBudgets(o Options, m *metrics, patience time.Duration) budgets {
 	waitingCalls := int(max(o.CallBudgetBytes/4/streamWindowBytes, 1))
 	return budgets{
 		calls:    pool("call_bytes", share.Options{Limit: o.CallBudgetBytes, AllowOversize: true, Patience: patience, MaxWaiting: waitingCalls}),
-		reads:    pool("read_bytes", share.Options{Limit: o.ReadBudgetBytes, AllowOversize: true, Patience: patience}),
+		reads:    pool("read_bytes", share.Options{Limit: o.ReadBudgetBytes, AllowOversize: true, Patience: patience, ExtraPatience: max(longestReadWait-patience, 0), ReaderStallAfter: longestReadPause}),
 		events:   pool("watch_bytes", share.Options{Limit: o.WatchBudgetBytes, AllowOversize: true}),
 		json:     pool("json_bytes", share.Options{Limit: o.fitted(128<<20, 1, 1), AllowOversize: true, Patience: patience, MaxWaiting: waitingCalls}),
 		streams:  pool("streams", share.Options{Limit: o.MaxStreams}),

@@ -8,6 +8,15 @@ import (
 // searchInterval is how often a pool with waiters looks for stalled clients.
 const searchInterval = 100 * time.Millisecond
 
+// A reader is taking at most readerResponses, and has asked for at most
+// readerLoans. Other calls can keep its connection moving while it reads
+// nothing, so it counts as one only for readerGrace.
+const (
+	readerResponses = 2
+	readerLoans     = 8
+	readerGrace     = 5 * time.Minute
+)
+
 // Seize grows the loan to size without waiting. If there is no room, it ends
 // loans of the client that holds most, provided that is at least twice what
 // this one would. It is for things that are held for as long as clients like.
@@ -116,9 +125,13 @@ func (p *Pool) victim() *Loan {
 		if a == needy {
 			patience = p.opts.OwnStallAfter
 		}
+		reader := p.opts.ReaderStallAfter > 0 && a.isReader()
+		if reader {
+			patience = p.opts.ReaderStallAfter
+		}
 		before := now() - int64(patience)
-		// Moving does not save a client that holds far more, once the wait is long.
-		l := a.stalled(before, a.held >= 2*(needy.held+w.more) && w.since <= before)
+		// Moving does not save a hoarder that holds far more, once the wait is long.
+		l := a.stalled(before, !reader && a.held >= 2*(needy.held+w.more) && w.since <= before)
 		if l == nil {
 			continue
 		}
@@ -131,6 +144,25 @@ func (p *Pool) victim() *Loan {
 		return nil
 	}
 	return victim
+}
+
+// isReader tells a client that is taking a response or two from a hoarder.
+func (a *account) isReader() bool {
+	if len(a.loans) > readerLoans {
+		return false
+	}
+	responses := 0
+	for _, l := range a.loans {
+		since := l.waitingSince.Load()
+		if since == 0 {
+			continue
+		}
+		if now()-since > int64(readerGrace) {
+			return false
+		}
+		responses++
+	}
+	return responses <= readerResponses
 }
 
 // stalled returns the largest loan that has waited for its client since before a

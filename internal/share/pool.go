@@ -39,12 +39,17 @@ type Options struct {
 	MaxWaiting int
 	// Patience is how long a loan waits for room. Zero means without end.
 	Patience time.Duration
+	// ExtraPatience is how much longer it waits if its connection holds nothing.
+	ExtraPatience time.Duration
 	// StallAfter is how long a client may keep a loan standing still while
 	// another client waits. Zero means one second.
 	StallAfter time.Duration
 	// OwnStallAfter is the same for when only its own loans wait. Zero means
 	// five seconds.
 	OwnStallAfter time.Duration
+	// ReaderStallAfter, if set, takes the place of both for a client with only
+	// one or two responses to take. Such a client is not ended while it moves.
+	ReaderStallAfter time.Duration
 	// OnEviction, if set, hears of each client that is ended to make room.
 	OnEviction func(client string, held int64)
 }

@@ -44,14 +44,22 @@ func (p *Pool) await(ctx context.Context, w *waiter) error {
 		expired = time.After(p.opts.Patience)
 	}
 	var cause error
-	select {
-	case err := <-w.answer:
-		return err
-	case <-expired:
-		p.overflows.Add(1)
-		cause = errNoRoom
-	case <-ctx.Done():
-		cause = ctx.Err()
+	extra := p.opts.ExtraPatience
+	for cause == nil {
+		select {
+		case err := <-w.answer:
+			return err
+		case <-expired:
+			if extra > 0 && !p.connHolds(w.loan) {
+				expired = time.After(extra)
+				extra = 0
+				continue
+			}
+			p.overflows.Add(1)
+			cause = errNoRoom
+		case <-ctx.Done():
+			cause = ctx.Err()
+		}
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -60,6 +68,18 @@ func (p *Pool) await(ctx context.Context, w *waiter) error {
 		p.serve()
 	}
 	return <-w.answer
+}
+
+// connHolds reports whether a loan's client holds anything on its connection.
+func (p *Pool) connHolds(l *Loan) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if l.closed || l.account.held == 0 {
+		return false
+	}
+	return slices.ContainsFunc(l.account.loans, func(other *Loan) bool {
+		return other.size > 0 && other.client.Conn == l.client.Conn
+	})
 }
 
 // The methods from here on need mu.

@@ -113,7 +113,7 @@ func (g *Gateway) serveUnary(w http.ResponseWriter, r *http.Request, rt route) e
 		return err
 	}
 	if rt.method == pb.KV_Range_FullMethodName {
-		return g.serveRange(x.ctx, w, request)
+		return g.serveRange(x.ctx, w, request, r.ProtoAtLeast(1, 1))
 	}
 	response := rt.response.New().Interface()
 	var header metadata.MD

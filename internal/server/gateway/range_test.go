@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"net/http/httptest"
+	"strconv"
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -16,10 +17,13 @@ func TestRangeWrittenInPiecesIsTheSameDocument(t *testing.T) {
 		Kvs: []*mvccpb.KeyValue{{Key: []byte("a"), Version: 1}, {Key: []byte("b"), Value: make([]byte, 100<<10)}},
 	}
 	w, got := httptest.NewRecorder(), &pb.RangeResponse{}
-	if err := writeLargeRange(w, proto.CloneOf(want)); err != nil {
+	if err := writeLargeRange(w, proto.CloneOf(want), false); err != nil {
 		t.Fatal(err)
 	}
 	if err := protojson.Unmarshal(w.Body.Bytes(), got); err != nil || !proto.Equal(got, want) {
 		t.Errorf("wrote %.200s: %v", w.Body, err)
+	}
+	if length := w.Header().Get("Content-Length"); length != strconv.Itoa(w.Body.Len()) {
+		t.Errorf("announced %q bytes to an HTTP/1.0 client, and wrote %d", length, w.Body.Len())
 	}
 }

@@ -41,7 +41,7 @@ func (d *Dir) checkWhole() error {
 	owner, err := ReadFile(d.fs, d.fs.PathJoin(d.LogPath(), ownerFile))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf("%w: its log is not at %s; check --wal-dir, or %s", ErrDamaged, d.LogPath(), damageAdvice)
+		return fmt.Errorf("%w: its log is not at %s; check --wal-dir and that its disk is mounted. If the log is lost, --force-new-cluster does not help: move the data directory away, then %s", ErrDamaged, d.LogPath(), damageAdvice)
 	case err != nil:
 		return err
 	case !bytes.Equal(owner, d.identity.ownerText()):
