@@ -175,7 +175,7 @@ func TestMistakesAreNamedAndLeaveNoDirectory(t *testing.T) {
 	const two = "--initial-cluster=default=http://127.0.0.1:1,b=http://127.0.0.1:2"
 	for want, cfg := range map[string]tenure.Config{
 		"no data directory":        {},
-		"did you mean --name?":     {DataDir: dir, Flags: []string{"--nmae=a"}},
+		"did you mean --name?":     {DataDir: dir, Flags: []string{"--nam=a"}},
 		"make them agree":          {DataDir: dir, Flags: []string{"--data-dir=" + dir + "2"}},
 		"needs --listen-peer-urls": {DataDir: dir, Flags: []string{two}},
 		"import net/http/pprof":    {DataDir: dir, Flags: []string{"--enable-pprof"}},
