@@ -23,8 +23,7 @@ const (
 	// last truncation or reset freed.
 	logQuietTime = 5 * time.Second
 	// While every sync takes a quarter of a heartbeat or more, the log's files grow
-	// larger, so that writes seldom wait for the syncs that beginning and dropping
-	// one take.
+	// larger, so that writes seldom wait for the syncs that beginning one takes.
 	slowSyncsInARow   = 3
 	slowDiskFileBytes = 64 << 20
 )
@@ -58,6 +57,7 @@ func (n *Node) persist(jobs []logJob) error {
 			all.staged = job.staged
 		}
 	}
+	n.log.Forget(all.truncate)
 	if len(all.appends) > 0 {
 		began := time.Now()
 		if all.staged == nil {
@@ -73,7 +73,7 @@ func (n *Node) persist(jobs []logJob) error {
 		}
 		n.tell(func(r *replica.Replica) { r.Persisted(all.appends) })
 	}
-	return n.log.Truncate(all.truncate)
+	return n.log.Reclaim()
 }
 
 func (n *Node) observeSync(took time.Duration) {

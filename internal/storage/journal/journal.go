@@ -50,14 +50,16 @@ type Options struct {
 //
 // A position is a count of bytes since the journal began.
 type Journal struct {
-	options      Options
-	end          int64
-	watermark    *watermark
-	unsealed     bool // The last record has none after it to vouch for it.
-	stretchBytes int64
-	spares       []spare
-	frame        []byte
-	diskBytes    atomic.Int64
+	options   Options
+	end       int64
+	watermark *watermark
+	unsealed  bool // The last record has none after it to vouch for it.
+	// unsettledDrop is set while a crash could bring back the last file dropped.
+	unsettledDrop bool
+	stretchBytes  int64
+	spares        []spare
+	frame         []byte
+	diskBytes     atomic.Int64
 
 	// naming is held while files get or lose their names, and guards suffix.
 	naming sync.Mutex
@@ -95,7 +97,7 @@ func (j *Journal) Append(parts ...[]byte) (position int64, err error) {
 func (j *Journal) isFull(s *segment, end int64) bool { return end-s.start >= j.options.SegmentBytes }
 
 // Stretch lets files grow to the given size, if that is more than SegmentBytes.
-// Beginning a file takes two more syncs, and so does dropping one, which on a slow
+// Beginning a file takes two more syncs, which on a slow
 // disk should be rare.
 func (j *Journal) Stretch(bytes int64) { j.stretchBytes = bytes }
 
@@ -186,6 +188,7 @@ func (j *Journal) roll(parts [][]byte) error {
 	if err := j.syncDir(); err != nil {
 		return err
 	}
+	j.unsettledDrop = false
 	if err := j.raiseWatermark(); err != nil {
 		return err
 	}
@@ -239,25 +242,44 @@ func (j *Journal) indexOf(position int64) int {
 // CanDrop reports whether Drop would free anything.
 func (j *Journal) CanDrop(before int64) bool { return j.indexOf(before) > 0 }
 
-// Drop lets go of the files that end before a position. They go oldest first,
-// each durably, so a crash leaves no gap.
+// Drop lets go of the files that end before a position. They go oldest first, each
+// durably before the next, so a crash leaves no gap.
 func (j *Journal) Drop(before int64) error {
 	for j.CanDrop(before) {
+		if err := j.settleDrop(); err != nil {
+			return err
+		}
 		s := j.segments[0]
 		if err := j.patiently(j.retireOldest); err != nil {
 			return err
 		}
-		if err := errors.Join(s.close(), j.syncDir()); err != nil {
+		j.unsettledDrop = true
+		if err := s.close(); err != nil {
 			return err
 		}
 		dropped := spare{s.path(), s.size}
-		if len(j.spares) < maxSpares && s.size <= 2*j.options.SegmentBytes {
-			j.spares = append(j.spares, dropped)
-		} else if err := j.remove(dropped); err != nil {
+		if len(j.spares) >= maxSpares || s.size > 2*j.options.SegmentBytes {
+			// The next new file syncs the directory anyway, and mostly comes first.
+			if err := j.remove(dropped); err != nil {
+				return err
+			}
+			continue
+		}
+		// A file must have lost its name for good before it is written over.
+		if err := j.settleDrop(); err != nil {
 			return err
 		}
+		j.spares = append(j.spares, dropped)
 	}
 	return nil
+}
+
+func (j *Journal) settleDrop() error {
+	if !j.unsettledDrop {
+		return nil
+	}
+	j.unsettledDrop = false
+	return j.syncDir()
 }
 
 func (j *Journal) retireOldest() error {

@@ -85,6 +85,7 @@ func TestCrashAtAnyWriteKeepsEveryRecordThatWasAppendedOrSeen(t *testing.T) {
 				}
 			}
 			for err == nil {
+				j.Stretch(int64(seed%2) * 40 << 10)
 				if random.IntN(200) == 0 {
 					err = j.UseFormat2()
 					continue

@@ -26,6 +26,10 @@ type HardState struct{ Term, Vote, Commit uint64 }
 type Log struct {
 	disk         *journal.Journal
 	tailMaxBytes int64
+	// savedBase is the base in the newest record.
+	savedBase uint64
+	// forgotten is set between Forget and Reclaim.
+	forgotten bool
 
 	mu   sync.Mutex
 	hard HardState
@@ -48,7 +52,7 @@ func Open(o journal.Options, tailBytes int64) (*Log, error) {
 	}
 	l := &Log{disk: disk, tailMaxBytes: tailBytes, hard: r.hard, base: r.base, infos: []entryInfo{{term: r.baseTerm}}}
 	for _, m := range r.infos {
-		l.entryInfo(m)
+		l.addInfo(m)
 	}
 	return l, nil
 }
@@ -58,7 +62,7 @@ func (l *Log) Close() error { return l.disk.Close() }
 
 func (l *Log) last() uint64 { return l.base + uint64(len(l.infos)) - 1 }
 
-func (l *Log) entryInfo(m entryInfo) {
+func (l *Log) addInfo(m entryInfo) {
 	m.end = l.infos[len(l.infos)-1].end + entryOverheadBytes + int64(m.length)
 	l.infos = append(l.infos, m)
 }
@@ -86,11 +90,11 @@ func (l *Log) Append(hard HardState, entries []*raftpb.Entry) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.hard = hard
-	position += summaryBytes
+	position += logStateBytes
 	for _, e := range entries {
 		replaced := int(l.last() + 1 - e.GetIndex())
 		l.infos = l.infos[:len(l.infos)-replaced]
-		l.entryInfo(newMark(e.GetTerm(), e.GetType(), e.GetData(), position+entryHeaderBytes))
+		l.addInfo(newEntryInfo(e.GetTerm(), e.GetType(), e.GetData(), position+entryHeaderBytes))
 		l.tail = append(l.tail[:max(0, len(l.tail)-replaced)], e)
 		position += entryHeaderBytes + int64(len(e.GetData()))
 	}
@@ -103,6 +107,7 @@ func (l *Log) write(s logState, entries []*raftpb.Entry) (position int64, err er
 	if err != nil {
 		return 0, fmt.Errorf("write the raft log: %w", err)
 	}
+	l.savedBase = s.base
 	return position, nil
 }
 
@@ -140,8 +145,15 @@ func (l *Log) Reset(index, term uint64) error {
 // Truncate drops the entries up to and including index, whose effects must be
 // durable in the state. A crash may bring them back.
 func (l *Log) Truncate(index uint64) error {
+	l.Forget(index)
+	return l.Reclaim()
+}
+
+// Forget is the first half of Truncate, and touches no disk. An Append before the
+// second half saves the log's new start, which spares that half a sync.
+func (l *Log) Forget(index uint64) {
 	if index <= l.base || index > l.last() {
-		return nil
+		return
 	}
 	// Readers must learn that the entries are gone before they can miss them.
 	l.mu.Lock()
@@ -149,7 +161,15 @@ func (l *Log) Truncate(index uint64) error {
 	l.base = index
 	l.trimTail()
 	l.mu.Unlock()
+	l.forgotten = true
+}
 
+// Reclaim drops the files that hold only forgotten entries.
+func (l *Log) Reclaim() error {
+	if !l.forgotten {
+		return nil
+	}
+	l.forgotten = false
 	needed := l.disk.End()
 	if len(l.infos) > 1 {
 		needed = l.infos[1].position - entryHeaderBytes
@@ -157,8 +177,10 @@ func (l *Log) Truncate(index uint64) error {
 	if !l.disk.CanDrop(needed) {
 		return nil
 	}
-	if err := l.Append(l.hard, nil); err != nil { // Saves the new base.
-		return err
+	if l.savedBase != l.base {
+		if err := l.Append(l.hard, nil); err != nil {
+			return err
+		}
 	}
 	return l.disk.Drop(needed)
 }

@@ -54,7 +54,8 @@ func TestLogMatchesRaftsOwnStorageThroughCrashes(t *testing.T) {
 			"truncate": func(t *rapid.T) {
 				if base, last := log.Span(); base < last {
 					index := within(base+1, last)
-					must(log.Truncate(index), model.Compact(index), log.Append(hard, nil))
+					log.Forget(index)
+					must(log.Append(hard, nil), log.Reclaim(), model.Compact(index))
 				}
 			},
 			"reset": func(t *rapid.T) {

@@ -18,7 +18,7 @@ import (
 // An entry replaces any earlier one at or after its index. The newest state
 // says which entries count, so old records can be dropped without a rewrite.
 const (
-	summaryBytes     = 6 * 8
+	logStateBytes    = 6 * 8
 	entryHeaderBytes = 8 + 8 + 1 + 4
 )
 
@@ -38,7 +38,7 @@ func (s *logState) numbers() [6]*uint64 {
 
 // encodeRecord returns a record in parts, which share the entries' data.
 func encodeRecord(s logState, entries []*raftpb.Entry) [][]byte {
-	b := make([]byte, 0, summaryBytes+entryHeaderBytes*len(entries))
+	b := make([]byte, 0, logStateBytes+entryHeaderBytes*len(entries))
 	for _, n := range s.numbers() {
 		b = binary.BigEndian.AppendUint64(b, *n)
 	}
@@ -61,13 +61,13 @@ type storedEntry struct {
 }
 
 func decodeRecord(record []byte, visit func(storedEntry) error) (s logState, err error) {
-	if len(record) < summaryBytes {
+	if len(record) < logStateBytes {
 		return s, errMalformed
 	}
 	for i, n := range s.numbers() {
 		*n = binary.BigEndian.Uint64(record[8*i:])
 	}
-	for rest := record[summaryBytes:]; len(rest) > 0; {
+	for rest := record[logStateBytes:]; len(rest) > 0; {
 		if len(rest) < entryHeaderBytes {
 			return s, errMalformed
 		}
@@ -100,7 +100,7 @@ type entryInfo struct {
 	kind             raftpb.EntryType
 }
 
-func newMark(term uint64, kind raftpb.EntryType, data []byte, position int64) entryInfo {
+func newEntryInfo(term uint64, kind raftpb.EntryType, data []byte, position int64) entryInfo {
 	return entryInfo{term: term, kind: kind, position: position, length: uint32(len(data)), checksum: crc32.Checksum(data, castagnoli)}
 }
 
@@ -131,7 +131,7 @@ func (r *recovery) visit(position int64, record []byte) (err error) {
 		if e.index-r.first > uint64(len(r.infos)) {
 			return errMalformed
 		}
-		r.infos = append(r.infos[:e.index-r.first], newMark(e.term, e.kind, e.data, position+int64(e.offset)))
+		r.infos = append(r.infos[:e.index-r.first], newEntryInfo(e.term, e.kind, e.data, position+int64(e.offset)))
 		return nil
 	})
 	from := r.countThrough(r.base)
