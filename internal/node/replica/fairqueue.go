@@ -75,7 +75,7 @@ type client struct {
 type share struct {
 	client *client
 	light  bool
-	// windowBytes is what had been sent once this request was.
+	// windowBytes is the size of the window in which it was sent.
 	windowBytes int
 }
 
@@ -143,7 +143,7 @@ func (q *fairQueue) isLight(req *Request) bool {
 func (q *fairQueue) send(req *Request) {
 	req.share.client.sent.add(req)
 	q.sent.add(req)
-	req.share.windowBytes = q.sent.Bytes
+	req.share.windowBytes = q.window.Bytes
 }
 
 func (q *fairQueue) stamp(c *client) {
@@ -212,10 +212,11 @@ func (q *fairQueue) measure(req *Request, took time.Duration) {
 	// The average spans about one window, however many requests that is.
 	q.delay += (took - q.delay) / time.Duration(min(q.sent.Calls, 64))
 	if took <= q.target {
-		q.window.Bytes = min(q.window.Bytes+len(req.Command.Body)/4+1, q.fullWindow.Bytes)
+		q.window.Bytes = min(q.window.Bytes+len(req.Command.Body)/2+1, q.fullWindow.Bytes)
 		return
 	}
-	inTime := int(float64(req.share.windowBytes) * q.target.Seconds() / took.Seconds())
+	// It halves at most, since the cause may be one stall and not the window's size.
+	inTime := int(float64(req.share.windowBytes) * max(q.target.Seconds()/took.Seconds(), 0.5))
 	q.window.Bytes = max(min(q.window.Bytes, inTime), q.fullWindow.Bytes/maxShrink)
 }
 
