@@ -99,6 +99,9 @@ func (w *world) auditEntry(entry *wire.Entry, before, after *state.View) {
 		l.ended = w.now
 		late := l.ended - l.filled - l.ttl()
 		allowed := w.commitDelay() + g.excused() - l.excusedBefore
+		if w.now < g.troubleUntil {
+			allowed += auditInterval // The spell began between two audits.
+		}
 		w.note("expiry", l.id, late)
 		// Under conditions, the bound follows the commit delays that clients saw.
 		if late > allowed && !w.underConditions {
