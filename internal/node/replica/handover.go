@@ -66,8 +66,8 @@ type diskWatch struct {
 	commitDelay time.Duration
 
 	log, state lag
-	// owed is what had committed when the state fell behind. A follower that has
-	// not applied that much is only ahead by where its batches happened to end.
+	// owed is what had committed when the state fell behind. A follower that does
+	// not soon apply that much is only ahead by where its batches happened to end.
 	owed uint64
 }
 
@@ -142,13 +142,17 @@ func (r *Replica) handOverIfSlow() {
 	// The state cannot pass the log, and the log has its own watch.
 	successor := r.Successor()
 	ahead := min(l.appliedBy(successor), l.disk.synced)
+	before := l.disk.state.target
 	l.disk.state.follow(r.view.Index, ahead, l.clock.now, r.cfg.ElectionTimeout/2)
-	if l.disk.state.total(l.clock.now) == 0 {
+	if l.disk.state.target != before {
 		l.disk.owed = r.status.Commit
+	}
+	if l.disk.state.total(l.clock.now) > 0 && l.appliedBy(successor) < l.disk.owed {
+		l.disk.state = lag{}
 	}
 
 	slowLog := l.disk.log.total(l.clock.now) >= r.cfg.ElectionTimeout
-	slowState := l.disk.state.total(l.clock.now) >= 3*r.cfg.ElectionTimeout && l.appliedBy(successor) >= l.disk.owed
+	slowState := l.disk.state.total(l.clock.now) >= 3*r.cfg.ElectionTimeout
 	if successor != raft.None && (slowLog || slowState) {
 		r.cfg.Logger.Warn("giving up leadership, because this member's disk has stalled or is much slower than the others'")
 		r.TransferLeadership(successor)

@@ -62,9 +62,9 @@ func TestLeaderStaysWhenAFollowerIsAheadOnlyByTheEntryBeforeALongOne(t *testing.
 	s.a.applyTime = 8 * time.Second
 	s.b.submit(put(1))
 	s.wait(0)
-	s.b.applyTime, s.c.applyTime = 8*time.Second, 8*time.Second
+	s.b.applyTime, s.c.applyTime = 6*time.Second, 6*time.Second
 	s.b.submit(put(1))
-	s.wait(7 * time.Second)
+	s.wait(7900 * ms)
 	s.wantLeader(s.a)
 }
 
