@@ -52,6 +52,9 @@ func (l *leaderState) appliedBy(id uint64) uint64 {
 	return 0
 }
 
+// fadeTime is how many times its own length a slow commit takes to be forgotten.
+const fadeTime = 20
+
 // diskWatch compares a leader's disks with its followers'. Raft cannot, since
 // heartbeats never touch a disk. A leader applies only what it has synced itself,
 // so a slow one holds up its clients and the end of every lease.
@@ -61,14 +64,18 @@ func (l *leaderState) appliedBy(id uint64) uint64 {
 type diskWatch struct {
 	// synced is the end of this leader's own log.
 	synced uint64
-	// committed is the commit index, and commitDelay is how long that entry took.
+	// committed is the commit index, and committedAt is when it was reached.
 	committed   uint64
+	committedAt time.Duration
+	// commitDelay is the longest that a commit has lately taken. It fades slowly, so
+	// that followers who are only slow at other moments do not pass for fast.
 	commitDelay time.Duration
 
 	log, state lag
-	// owed is what had committed when the state fell behind. A follower that does
-	// not soon apply that much is only ahead by where its batches happened to end.
-	owed uint64
+	// owed is what had committed at owedAt. A follower that does not soon apply
+	// that much is only ahead by where its batches happened to end.
+	owed   uint64
+	owedAt time.Duration
 }
 
 // lag adds up the time for which a leader has been well behind others. Keeping up
@@ -125,10 +132,12 @@ func (r *Replica) watchLog() {
 	d := &l.disk
 	if r.status.Commit > d.committed {
 		d.committed = r.status.Commit
-		d.commitDelay = l.clock.now // That of the term's first entry.
+		delay := l.clock.now // That of the term's first entry.
 		if p := l.proposalAt(d.committed); p != nil {
-			d.commitDelay -= p.at
+			delay -= p.at
 		}
+		d.commitDelay = max(delay, d.commitDelay-(l.clock.now-d.committedAt)/fadeTime)
+		d.committedAt = l.clock.now
 	}
 	d.log.follow(d.synced, d.committed, l.clock.now, max(r.cfg.Heartbeat/2, 2*d.commitDelay))
 }
@@ -142,13 +151,13 @@ func (r *Replica) handOverIfSlow() {
 	// The state cannot pass the log, and the log has its own watch.
 	successor := r.Successor()
 	ahead := min(l.appliedBy(successor), l.disk.synced)
-	before := l.disk.state.target
 	l.disk.state.follow(r.view.Index, ahead, l.clock.now, r.cfg.ElectionTimeout/2)
-	if l.disk.state.target != before {
+	if l.clock.now-l.disk.owedAt >= r.cfg.ElectionTimeout/2 {
+		if l.appliedBy(successor) < l.disk.owed {
+			l.disk.state = lag{}
+		}
 		l.disk.owed = r.status.Commit
-	}
-	if l.disk.state.total(l.clock.now) > 0 && l.appliedBy(successor) < l.disk.owed {
-		l.disk.state = lag{}
+		l.disk.owedAt = l.clock.now
 	}
 
 	slowLog := l.disk.log.total(l.clock.now) >= r.cfg.ElectionTimeout

@@ -99,7 +99,7 @@ func (w *world) auditEntry(entry *wire.Entry, before, after *state.View) {
 		l.ended = w.now
 		late := l.ended - l.filled - l.ttl()
 		allowed := w.commitDelay() + g.excused() - l.excusedBefore
-		if w.now < g.troubleUntil {
+		if w.now < g.troubleUntil || !w.leaderWorks() {
 			allowed += auditInterval // The spell began between two audits.
 		}
 		w.note("expiry", l.id, late)
