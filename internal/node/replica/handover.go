@@ -160,7 +160,12 @@ func (r *Replica) handOverIfSlow() {
 		l.disk.owedAt = l.clock.now
 	}
 
-	slowLog := l.disk.log.total(l.clock.now) >= r.cfg.ElectionTimeout
+	// One slow sync may be chance, and counts only once it is twice as long.
+	patience := r.cfg.ElectionTimeout
+	if l.disk.log.earlier == 0 {
+		patience *= 2
+	}
+	slowLog := l.disk.log.total(l.clock.now) >= patience
 	slowState := l.disk.state.total(l.clock.now) >= 3*r.cfg.ElectionTimeout
 	if successor != raft.None && (slowLog || slowState) {
 		r.cfg.Logger.Warn("giving up leadership, because this member's disk has stalled or is much slower than the others'")
