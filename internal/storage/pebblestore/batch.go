@@ -1,9 +1,8 @@
 package pebblestore
 
 import (
-	"slices"
-
 	"context"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -54,7 +53,9 @@ func (b *batch) Commit() error {
 	if err := s.awaitFlushes(); err != nil {
 		return err
 	}
-	s.unflushedBytes.Add(int64(b.batch.Len()) + rowOverheadBytes*int64(b.batch.Count()))
+	// One huge batch must not hold up the next for the whole of its flush. Two do.
+	size := int64(b.batch.Len()) + rowOverheadBytes*int64(b.batch.Count())
+	s.unflushedBytes.Add(min(size, maxMemTables/2*int64(s.options.MemTableSize)))
 	if err := b.batch.Commit(pebble.NoSync); err != nil {
 		return err
 	}
