@@ -122,7 +122,7 @@ func TestMistakesFailTheTestWithTheirCause(t *testing.T) {
 	file := testbed.WriteFile(t, "member.yaml", []byte("name: m0\n"))
 	for want, mistake := range map[string]func(testing.TB){
 		"at least one member":                    func(t testing.TB) { tenuretest.Start(t, 0) },
-		`unknown flag "--nam"`:                  func(t testing.TB) { tenuretest.Start(t, 1, "--nam=a") },
+		`unknown flag "--nam"`:                   func(t testing.TB) { tenuretest.Start(t, 1, "--nam=a") },
 		"--config-file would replace":            func(t testing.TB) { tenuretest.Start(t, 1, "--config-file="+file) },
 		"there is no member 1 in a cluster of 1": func(t testing.TB) { tenuretest.Start(t, 1).Stop(1) },
 	} {
