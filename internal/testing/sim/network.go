@@ -33,13 +33,6 @@ type link struct {
 	busyUntil time.Duration
 }
 
-func isBulk(m wire.Message) bool {
-	if m.Forward != nil {
-		return !m.Forward.OnlyRenews()
-	}
-	return m.Raft.GetType() == raftpb.MsgApp
-}
-
 // arrival returns when a message arrives on a good day, on which lanes keep order.
 func (w *world) arrival(from *process, e replica.Envelope, bytes int) time.Duration {
 	l := from.links[e.To]
@@ -47,7 +40,7 @@ func (w *world) arrival(from *process, e replica.Envelope, bytes int) time.Durat
 		l = &link{}
 		from.links[e.To] = l
 	}
-	if !isBulk(e.Message) {
+	if e.Urgent() {
 		l.lastSmall = max(l.lastSmall, w.now+w.delay())
 		return l.lastSmall
 	}
