@@ -28,9 +28,9 @@ const keepUnused = time.Hour
 
 var (
 	tenure  = sync.OnceValues(buildTenure)
-	etcd    = reference("etcd", "go.etcd.io/etcd/server/v3")
-	etcdctl = reference("etcdctl", "go.etcd.io/etcd/etcdctl/v3")
-	etcdutl = reference("etcdutl", "go.etcd.io/etcd/etcdutl/v3")
+	etcd    = reference("", "etcd", "go.etcd.io/etcd/server/v3")
+	etcdctl = reference("", "etcdctl", "go.etcd.io/etcd/etcdctl/v3")
+	etcdutl = reference("", "etcdutl", "go.etcd.io/etcd/etcdutl/v3")
 )
 
 // Tenure returns the path of cmd/tenure built from this checkout, or
@@ -85,12 +85,14 @@ func buildTenure() (string, error) {
 	return build("tenure", ".", []string{"go.mod", "go.sum", "cmd/tenure", "internal"}, args)
 }
 
-func reference(name, pkg string) func() (string, error) {
+// reference builds one of etcd's programs from the module in tools, or from one
+// in a directory beneath it. $TESTBED_ETCD_DIR has the same directories.
+func reference(module, name, pkg string) func() (string, error) {
 	return sync.OnceValues(func() (string, error) {
 		if dir := os.Getenv("TESTBED_ETCD_DIR"); dir != "" {
-			return filepath.Join(dir, name), nil
+			return filepath.Join(dir, module, name), nil
 		}
-		return build(name, "tools", []string{"go.mod", "go.sum"}, []string{pkg})
+		return build(strings.TrimPrefix(module+"."+name, "."), filepath.Join("tools", module), []string{"go.mod", "go.sum"}, []string{pkg})
 	})
 }
 
