@@ -82,7 +82,7 @@ func (a *access) tokenOf(ctx context.Context) token {
 // admit applies a method's rule, and returns the caller. request is nil for a
 // stream.
 func (a *access) admit(ctx context.Context, method string, t *token, request any) (wire.Caller, error) {
-	rule, known := rules[method]
+	rule, known := ruleFor(method)
 	if !known {
 		return wire.Caller{}, rpctypes.ErrGRPCPermissionDenied
 	}

@@ -1,9 +1,12 @@
 package api
 
 import (
+	"strings"
+
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
+	"github.com/tenure-db/tenure/internal/api/adminpb"
 	"github.com/tenure-db/tenure/internal/api/lockpb"
 	"github.com/tenure-db/tenure/internal/state/auth"
 	"github.com/tenure-db/tenure/internal/wire"
@@ -51,7 +54,17 @@ var (
 	}}
 )
 
-// rules decides every method. One that is missing is refused to everybody.
+// ruleFor returns a method's rule. Tenure's own methods need the root role,
+// unless the table says otherwise.
+func ruleFor(method string) (r rule, known bool) {
+	r, known = rules[method]
+	if !known && strings.HasPrefix(method, adminpb.MethodPrefix) {
+		return rootRole, true
+	}
+	return r, known
+}
+
+// rules decides etcd's methods. One that is missing is refused to everybody.
 // Whatever goes through the log is checked again at apply, so a member that
 // lags cannot let a write through, and the leader takes nothing on trust but
 // the caller's name.

@@ -32,7 +32,7 @@ func TestEveryMethodHasARuleAndEveryRuleAMethod(t *testing.T) {
 		for _, m := range info.Methods {
 			method := "/" + service + "/" + m.Name
 			served[method] = true
-			if _, ok := rules[method]; !ok {
+			if _, ok := ruleFor(method); !ok {
 				t.Errorf("%s has no rule", method)
 			}
 		}

@@ -1,12 +1,16 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/metadata"
+
+	"github.com/tenure-db/tenure/internal/api/adminpb"
 )
 
 // admit makes the checks that come before any call, and sets its caller. A
@@ -20,12 +24,19 @@ func (c *call) admit(request any) (err error) {
 		return rpctypes.ErrGRPCNoLeader
 	}
 	c.caller, err = c.api.access.admit(&c.ctx, c.method.name, &c.token, request)
+	c.identity.User = cmp.Or(c.caller.User, c.identity.User)
+	if c.identity.User == "" && !c.token.presented && c.api.access.certNames {
+		c.identity.User = certificateName(&c.ctx) // The method's rule did not ask who calls.
+	}
 	return err
 }
 
 func learnerServes(method string, request any) bool {
 	if r, ok := request.(*pb.RangeRequest); ok {
 		return r.Serializable
+	}
+	if strings.HasPrefix(method, adminpb.MethodPrefix) {
+		return true
 	}
 	return method == pb.Maintenance_Status_FullMethodName || method == pb.Maintenance_Snapshot_FullMethodName
 }

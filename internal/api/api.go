@@ -156,6 +156,7 @@ func (a *API) Register(s *grpc.Server) {
 	lockpb.RegisterLockServer(r, a.locks)
 	lockpb.RegisterElectionServer(r, a.locks)
 	grpc_health_v1.RegisterHealthServer(r, a.health)
+	a.registerAdmin(r)
 }
 
 // Close ends open streams and waiting lock calls with an error on which

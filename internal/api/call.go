@@ -9,6 +9,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/tenure-db/tenure/internal/api/backend"
@@ -35,7 +36,8 @@ type call struct {
 	method *method
 	ctx    callContext
 
-	client share.Client
+	client   share.Client
+	identity share.Identity
 	// ticket is set if the gateway relays the call.
 	ticket *share.Ticket
 	token  token
@@ -73,6 +75,8 @@ func (c *callContext) Value(key any) any {
 		return c.call
 	case share.ClientKey:
 		return &c.call.client
+	case share.IdentityKey:
+		return &c.call.identity
 	case backend.CallerKey:
 		return &c.call.caller
 	}
@@ -120,8 +124,21 @@ func (c *call) identifyClient() error {
 	if user := c.token.caller.User; user != "" {
 		c.client.Name = user
 	}
+	c.identity = conn.Identity()
+	c.identity.User = c.token.caller.User
+	c.identity.Agent = c.userAgent()
 	c.loan.Init(c.api.budgets.calls, c.client)
 	return nil
+}
+
+func (c *call) userAgent() string {
+	if c.ticket != nil {
+		return c.ticket.Agent
+	}
+	if agents := metadata.ValueFromIncomingContext(c.ctx.Context, "user-agent"); len(agents) > 0 {
+		return agents[0]
+	}
+	return ""
 }
 
 func (c *call) loans() share.Loans { return share.Loans{&c.loan, c.readLoan} }

@@ -20,6 +20,8 @@ const strideBytes = 64 << 10
 type Conn struct {
 	net.Conn
 	name string
+	// identity has the address, and the certificate's name if there is one.
+	identity Identity
 	// relay is set on the gateway's own connection.
 	relay *Relay
 	// carried counts the bytes both ways, and movedAt is when they last made a stride.
@@ -33,7 +35,8 @@ type Conn struct {
 
 // NewConn returns c as a connection that can hold loans.
 func NewConn(c net.Conn) *Conn {
-	conn := &Conn{Conn: c, name: fmt.Sprintf("connection %d from %s", connections.Add(1), c.RemoteAddr())}
+	address := fmt.Sprint(c.RemoteAddr())
+	conn := &Conn{Conn: c, name: fmt.Sprintf("connection %d from %s", connections.Add(1), address), identity: Identity{Address: address}}
 	conn.movedAt.Store(now())
 	return conn
 }
@@ -43,8 +46,12 @@ func NewConn(c net.Conn) *Conn {
 func (c *Conn) Secured(state tls.ConnectionState) {
 	if len(state.VerifiedChains) > 0 && state.VerifiedChains[0][0].Subject.CommonName != "" {
 		c.name = state.VerifiedChains[0][0].Subject.CommonName
+		c.identity.Certificate = c.name
 	}
 }
+
+// Identity returns what the connection alone tells of its client.
+func (c *Conn) Identity() Identity { return c.identity }
 
 // Client returns the client of a call that names no user.
 func (c *Conn) Client() Client { return Client{Name: c.name, Conn: c} }

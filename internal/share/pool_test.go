@@ -236,7 +236,7 @@ func TestOnlyTheRelaysConnectionCanSpeakForAnother(t *testing.T) {
 	relay := new(Relay)
 	behind := newClient("behind").Conn
 	md := metadata.Pairs(ticketKey, "put there by the client")
-	ticket := relay.Issue(behind, md)
+	ticket := relay.Issue(behind, "", md)
 	over := func(c *Conn) context.Context {
 		return peer.NewContext(metadata.NewIncomingContext(t.Context(), md), &peer.Peer{LocalAddr: c.LocalAddr()})
 	}

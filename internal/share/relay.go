@@ -35,6 +35,9 @@ func (r *Relay) Listener(l net.Listener) net.Listener { return listener{Listener
 // Ticket stands for one relayed call. It keeps the loans of each response until
 // the real client has taken it, which is long after the gateway has.
 type Ticket struct {
+	// Agent is the real client's user agent, which gRPC would replace with its own.
+	Agent string
+
 	relay *Relay
 	id    string
 	conn  *Conn
@@ -64,14 +67,14 @@ func (ls Loans) Repay() {
 
 // Issue returns a ticket for a call on behalf of conn, and names it in the
 // call's metadata, in place of any that the client put there. It must be closed.
-func (r *Relay) Issue(conn *Conn, md metadata.MD) *Ticket {
+func (r *Relay) Issue(conn *Conn, agent string, md metadata.MD) *Ticket {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.tickets == nil {
 		r.tickets = map[string]*Ticket{}
 	}
 	r.issued++
-	t := &Ticket{relay: r, id: strconv.FormatUint(r.issued, 10), conn: conn}
+	t := &Ticket{Agent: agent, relay: r, id: strconv.FormatUint(r.issued, 10), conn: conn}
 	r.tickets[t.id] = t
 	md.Set(ticketKey, t.id)
 	return t

@@ -30,11 +30,11 @@ var layers = [][]string{
 	{"state/mvcc", "state/lease", "state/auth", "state/member", "storage/raftlog", "storage/pebblestore", "storage/datadir"},
 	{"testing/testbed", "tools/load", "storage/store/storetest", "storage/journal", "server/logging", "server/tlsconf", "server/tracing"},
 	{"storage/store", "wire", "server/config", "api/lockpb", "tools/probe", "tools/localcluster"},
-	{"share", "state/cowtree", "testing/history", "api/lockpb/gen", "tools/network", "wire/peerpb", "connqueue", "version", "wake"},
+	{"share", "state/cowtree", "testing/history", "api/lockpb/gen", "api/adminpb", "tools/network", "wire/peerpb", "connqueue", "version", "wake"},
 }
 
 // A ban keeps an import, and all beneath it, out of some packages. No ban covers
-// api/lockpb, which only describes public calls.
+// api/lockpb and api/adminpb, which only describe public calls.
 type ban struct {
 	from    []string // nil means every package
 	imports []string
@@ -143,7 +143,7 @@ func TestBannedImportsStayOut(t *testing.T) {
 				continue
 			}
 			for _, imported := range imports {
-				if slices.ContainsFunc(b.imports, func(banned string) bool { return strings.HasPrefix(imported+"/", banned+"/") }) && imported != "api/lockpb" {
+				if slices.ContainsFunc(b.imports, func(banned string) bool { return strings.HasPrefix(imported+"/", banned+"/") }) && imported != "api/lockpb" && imported != "api/adminpb" {
 					t.Errorf("%s must not import %s: %s", pkg, imported, b.reason)
 				}
 			}

@@ -36,7 +36,7 @@ func (g *Gateway) begin(r *http.Request) *clientCall {
 	}
 	local, _ := r.Context().Value(http.LocalAddrContextKey).(net.Addr)
 	conn := share.ConnAt(local)
-	ticket := g.opts.Relay.Issue(conn, md)
+	ticket := g.opts.Relay.Issue(conn, r.UserAgent(), md)
 	return &clientCall{ctx: metadata.NewOutgoingContext(r.Context(), md), ticket: ticket, loan: g.opts.Requests.NewLoan(conn.Client())}
 }
 

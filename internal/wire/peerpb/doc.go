@@ -2,4 +2,4 @@
 // must be able to gain fields. Package wire converts them to its own types.
 package peerpb
 
-//go:generate go run -C ../../api/lockpb/gen . ../../../wire/peerpb tenure_peer.proto
+//go:generate go run -C ../../api/lockpb/gen . ../../../wire/peerpb

@@ -1,6 +1,6 @@
-// Command gen regenerates package lockpb. It stands in for protoc, so that Go
-// is the only tool needed, and is a module of its own to keep the compiler out
-// of Tenure's dependencies.
+// Command gen regenerates package lockpb, or the package in the directory that
+// it is given. It stands in for protoc, so that Go is the only tool needed, and
+// is a module of its own to keep the compiler out of Tenure's dependencies.
 package main
 
 import (
@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"go/format"
+	"io/fs"
 	"log"
 	"os"
 	"os/exec"
@@ -26,11 +27,8 @@ import (
 
 const lockpbDirectory = ".."
 
-// The arguments, if there are any, name another directory and its files.
-var (
-	directory = lockpbDirectory
-	sources   = []string{"lock.proto", "election.proto"}
-)
+// directory holds the .proto files, and gets the code.
+var directory = lockpbDirectory
 
 // privateRegistries makes generated code use the registries in lockpb's
 // registry.go, for which protoc-gen-go has no option.
@@ -40,8 +38,12 @@ var privateRegistries = strings.NewReplacer(
 )
 
 func main() {
-	if len(os.Args) > 2 {
-		directory, sources = os.Args[1], os.Args[2:]
+	if len(os.Args) > 1 {
+		directory = os.Args[1]
+	}
+	sources, _ := fs.Glob(os.DirFS(directory), "*.proto") // The pattern is well formed.
+	if len(sources) == 0 {
+		log.Fatalf("%s has no .proto files", directory)
 	}
 	for _, file := range sources {
 		request, err := compile(file)

@@ -1,0 +1,6 @@
+package api
+
+// registerAdmin adds the services of package adminpb. They need no entry in the
+// table of rules: see ruleFor.
+func (a *API) registerAdmin(r registrar) {
+}
