@@ -23,6 +23,9 @@ type Config struct {
 	InitialCluster map[string][]string
 	ClusterToken   string
 	Join           bool
+	// Admitted, unless it is zero, is the place that a cluster has just given to
+	// this member. InitialCluster then only says where the others are.
+	Admitted datadir.Identity
 	// ForceNewCluster makes this the only member. Any other that still runs
 	// would go on with a history of its own.
 	ForceNewCluster bool

@@ -107,6 +107,10 @@ func (n *Node) closeDisks() (err error) {
 // findIdentity works out who a member with no data is. It returns the cluster
 // that the member founds, or nil if it joins one and awaits a snapshot.
 func (n *Node) findIdentity(ctx context.Context) (founded *member.Cluster, err error) {
+	if n.cfg.Admitted != (datadir.Identity{}) {
+		n.id = n.cfg.Admitted
+		return nil, nil
+	}
 	var cluster *member.Cluster
 	if n.cfg.Join {
 		cluster, err = n.awaitAddition(ctx)

@@ -161,7 +161,12 @@ func (n *network) acceptPeers() []net.Listener {
 }
 
 func (n *network) dialPeer(ctx context.Context, peerURL string) (net.Conn, error) {
-	u, err := url.Parse(peerURL)
+	return dialURL(ctx, peerURL, n.peerTLS.Client)
+}
+
+// dialURL asks secure for the TLS settings, if the URL needs any.
+func dialURL(ctx context.Context, rawURL string, secure func(host string) *tls.Config) (net.Conn, error) {
+	u, err := url.Parse(rawURL)
 	if err != nil {
 		return nil, err
 	}
@@ -173,5 +178,5 @@ func (n *network) dialPeer(ctx context.Context, peerURL string) (net.Conn, error
 	if host == "" {
 		host = "localhost" // a Unix socket named by its path
 	}
-	return (&tls.Dialer{Config: n.peerTLS.Client(host)}).DialContext(ctx, kind, address)
+	return (&tls.Dialer{Config: secure(host)}).DialContext(ctx, kind, address)
 }

@@ -29,6 +29,9 @@ func (s *Server) startParts(ctx context.Context, fs vfs.FS) error {
 	if err != nil {
 		return err
 	}
+	if err := errors.Join(s.readRootPassword(ctx), s.openPod()); err != nil {
+		return err
+	}
 	network, err := openNetwork(ctx, s.cfg, clientConnectionLimit(s.memoryLimit), s.log, s.metrics)
 	if err != nil {
 		return err
@@ -41,7 +44,7 @@ func (s *Server) startParts(ctx context.Context, fs vfs.FS) error {
 	if err != nil {
 		return err
 	}
-	s.stops = append(s.stops, dir.Close)
+	s.stops = append(s.stops, dir.Close, func() error { return s.discardIfRemoved(dir) })
 	if err := network.generateCertificates(); err != nil {
 		return err
 	}
@@ -51,6 +54,11 @@ func (s *Server) startParts(ctx context.Context, fs vfs.FS) error {
 		return err
 	}
 	s.stops = append(s.stops, s.node.Stop)
+	if s.foundsInPod {
+		if err := s.pod.AwaitRecord(ctx, s.node.Status().ClusterID); err != nil {
+			return err
+		}
+	}
 
 	traced, err := s.startTracing(ctx)
 	if err != nil {
@@ -89,20 +97,11 @@ func (s *Server) stopParts() error {
 
 func (s *Server) startNode(ctx context.Context, dir *datadir.Dir, network *network) (*node.Node, error) {
 	cfg := s.cfg
-	var initial map[string][]string
-	if _, initialized := dir.Identity(); !initialized {
-		var err error
-		initial, err = cfg.Peers(ctx, nil)
-		if err != nil {
-			return nil, err
-		}
-	}
-	return node.Start(ctx, node.Config{
+	member := node.Config{
 		Dir:                  dir,
 		Name:                 cfg.Name,
 		PeerURLs:             cfg.AdvertisePeerURLs,
 		ClientURLs:           cfg.AdvertiseClientURLs,
-		InitialCluster:       initial,
 		ClusterToken:         cfg.ClusterToken,
 		Join:                 cfg.Join,
 		ForceNewCluster:      cfg.ForceNewCluster,
@@ -123,7 +122,13 @@ func (s *Server) startNode(ctx context.Context, dir *datadir.Dir, network *netwo
 		DialPeer:             network.dialPeer,
 		Logger:               s.log,
 		Metrics:              s.metrics,
-	})
+	}
+	if _, initialized := dir.Identity(); !initialized {
+		if err := s.findCluster(ctx, &member); err != nil {
+			return nil, err
+		}
+	}
+	return node.Start(ctx, member)
 }
 
 func (s *Server) newAPI(n *node.Node, dir *datadir.Dir) (*api.API, error) {

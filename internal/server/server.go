@@ -24,6 +24,7 @@ import (
 
 	"github.com/tenure-db/tenure/internal/node"
 	"github.com/tenure-db/tenure/internal/server/config"
+	"github.com/tenure-db/tenure/internal/server/pod"
 	"github.com/tenure-db/tenure/internal/version"
 )
 
@@ -54,6 +55,11 @@ type Server struct {
 	metrics *prometheus.Registry
 	// memoryLimit is read once, so that all budgets are fitted to the same one.
 	memoryLimit int64
+
+	// rootHash is empty without --auth-root-password-file, and pod nil without --statefulset.
+	rootHash    string
+	pod         *pod.Pod
+	foundsInPod bool
 
 	node  *node.Node
 	front *frontend
@@ -130,7 +136,11 @@ func (s *Server) stop(cause error) error {
 
 func (s *Server) run(life context.Context) {
 	defer close(s.done)
-	s.serve(life)
+	if s.pod != nil {
+		s.serveInPod(life)
+	} else {
+		s.serve(life)
+	}
 	cause := s.node.Err()
 	stopErr := s.stopParts()
 	if errors.Is(cause, ErrRemoved) {
@@ -151,6 +161,9 @@ func (s *Server) serve(life context.Context) {
 	case <-s.node.Done():
 		return
 	case <-life.Done():
+		return
+	}
+	if !s.requireAuth(life) {
 		return
 	}
 	s.log.Info("ready to serve client requests", "urls", s.cfg.AdvertiseClientURLs)

@@ -21,7 +21,7 @@ const module = "github.com/tenure-db/tenure/"
 var layers = [][]string{
 	{".", "tenuretest", "cmd/tenure", "cmd/tenure-bench", "testing/sim"},
 	{"server", "tools/soak", "tools/doctor", "tools/bench"},
-	{"api", "server/gateway"},
+	{"api", "server/gateway", "server/join", "server/pod"},
 	{"api/lock"},
 	{"api/backend", "api/reply", "backup"},
 	{"node", "backup/etcdfile"},

@@ -161,6 +161,9 @@ func (t *Transport) admit(h wire.Hello) (*link, error) {
 		return nil, status.Errorf(stranger, "this member speaks protocol %d, not %d", self.Protocol, h.Protocol)
 	case h.ClusterID != self.ClusterID:
 		return nil, status.Errorf(stranger, "cluster ID mismatch: this is %x, not %x", self.ClusterID, h.ClusterID)
+	case t.currentCluster().IsRemoved(h.From):
+		// It may have been away for so long that every ID it knows has been replaced.
+		return nil, removed.against(h).Err()
 	case h.To != self.From || h.From == self.From || h.From == 0:
 		return nil, status.Errorf(stranger, "member ID mismatch: this is %x, and %x called for %x", self.From, h.From, h.To)
 	}

@@ -35,6 +35,10 @@ type Config struct {
 	ClusterToken string
 	// Join is set by --initial-cluster-state=existing.
 	Join bool
+	// Joining, if it has URLs, stands in for InitialCluster and Join.
+	Joining Joining
+	// StatefulSet is the one of which this member is a pod, or empty.
+	StatefulSet string
 	// DiscoverySRV is the domain whose SRV records list the members, and
 	// DiscoverySRVName an optional suffix of the service name.
 	DiscoverySRV, DiscoverySRVName string
@@ -101,6 +105,8 @@ type Config struct {
 	AuthTokenTTL time.Duration
 	// BcryptCost is the cost of new password hashes.
 	BcryptCost int
+	// RootPasswordFile, if set, turns auth on before the member serves.
+	RootPasswordFile string
 
 	// EnablePprof serves /debug/pprof on the client URLs.
 	EnablePprof bool

@@ -222,7 +222,11 @@ func checkAgreement(variables, flags []assignment) error {
 		if err := errors.Join(a.apply([]assignment{v}), b.apply([]assignment{f})); err != nil {
 			return err
 		}
-		if !reflect.DeepEqual(a.draft, b.draft) {
+		switch {
+		case reflect.DeepEqual(a.draft, b.draft):
+		case mayHoldPassword(v.name):
+			return fmt.Errorf("%s and %s differ: remove one, or make them agree", v.source, f.source)
+		default:
 			return fmt.Errorf("%s is %q but %s is %q: remove one, or make them agree", v.source, v.text, f.source, f.text)
 		}
 	}

@@ -34,6 +34,7 @@ func (d *draft) table() []section {
 	return []section{
 		{"Member", d.memberSettings()},
 		{"Cluster", d.clusterSettings()},
+		{"Joining", d.joinSettings()},
 		{"Storage", d.storageSettings()},
 		{"Requests and connections", d.requestSettings()},
 		{"TLS", d.tlsSettings()},
@@ -151,6 +152,7 @@ func (d *draft) authSettings() []setting {
 	return []setting{
 		{"auth-token", text(&d.AuthToken), "simple", "Kind of token: simple, or jwt,pub-key=PATH,priv-key=PATH,sign-method=ALGORITHM,ttl=DURATION."},
 		{"auth-token-ttl", counted(&d.AuthTokenTTL, time.Second, 100*365*24*time.Hour), "300", "Seconds for which a simple token is valid."},
+		{"auth-root-password-file", path(&d.RootPasswordFile), "", "If auth is off at the start, give root the password in this file and turn auth on, before serving."},
 		{"bcrypt-cost", number(&d.BcryptCost, 4, 31), "10", "Cost of new password hashes. Each step doubles the time of a login."},
 	}
 }

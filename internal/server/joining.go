@@ -1,0 +1,91 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"slices"
+
+	"github.com/tenure-db/tenure/internal/node"
+	"github.com/tenure-db/tenure/internal/server/config"
+	"github.com/tenure-db/tenure/internal/server/join"
+	"github.com/tenure-db/tenure/internal/server/tlsconf"
+	"github.com/tenure-db/tenure/internal/storage/datadir"
+	"github.com/tenure-db/tenure/internal/wire"
+)
+
+// findCluster tells a member with no data which cluster to found or to enter.
+func (s *Server) findCluster(ctx context.Context, member *node.Config) (err error) {
+	if len(s.cfg.Joining.URLs) == 0 {
+		member.InitialCluster, err = s.cfg.Peers(ctx, nil)
+		return err
+	}
+	member.Join = false
+	if s.pod != nil {
+		founds, err := s.pod.AwaitTurn(ctx)
+		if err != nil {
+			return err
+		}
+		if founds {
+			s.foundsInPod = true
+			member.InitialCluster = map[string][]string{member.Name: member.PeerURLs}
+			// The pods of an earlier installation had the same URLs. Their
+			// volumes must not pass for this cluster's.
+			member.ClusterToken = rand.Text()
+			return nil
+		}
+	}
+	return s.join(ctx, member)
+}
+
+// join gets the member its place in the cluster at the URLs of --join.
+func (s *Server) join(ctx context.Context, member *node.Config) (err error) {
+	settings := s.cfg.Joining
+	if settings.PasswordFile != "" {
+		settings.Password, err = config.ReadPassword(settings.PasswordFile)
+		if err != nil {
+			return fmt.Errorf("--join-password-file: %w", err)
+		}
+	}
+	certificates, err := s.joinCertificates()
+	if err != nil {
+		return fmt.Errorf("TLS for --join: %w", err)
+	}
+	secure := func(host string) *tls.Config {
+		c := certificates.Client(host)
+		c.NextProtos = []string{"h2"}
+		return c
+	}
+	// One list may serve every member, so it may name this one.
+	others := slices.DeleteFunc(slices.Clone(settings.URLs), func(url string) bool { return slices.Contains(member.ClientURLs, url) })
+	self := wire.JoinRequest{Name: member.Name, PeerURLs: member.PeerURLs, DiskID: datadir.NewDiskID()}
+	admission, err := join.Ask(ctx, join.Options{
+		Self: self, URLs: others, User: settings.User, Password: settings.Password, Logger: s.log,
+		Dial: func(ctx context.Context, url string) (net.Conn, error) { return dialURL(ctx, url, secure) },
+	})
+	if err != nil {
+		return err
+	}
+	s.log.Info("joined the cluster as a learner; it is promoted once it has caught up", "member", fmt.Sprintf("%x", admission.MemberID))
+	member.InitialCluster = admission.Peers
+	member.Admitted = datadir.Identity{ClusterID: admission.ClusterID, MemberID: admission.MemberID, DiskID: self.DiskID}
+	return nil
+}
+
+func (s *Server) joinCertificates() (*tlsconf.Source, error) {
+	settings := s.cfg.Joining
+	own := s.cfg.ClientTLS
+	options := tlsconf.Options{
+		Side: "join", Logger: s.log,
+		TrustedCAFile:  cmp.Or(settings.CAFile, own.TrustedCAFile),
+		ClientCertFile: cmp.Or(settings.CertFile, own.ClientCertFile, own.CertFile),
+		ClientKeyFile:  cmp.Or(settings.KeyFile, own.ClientKeyFile, own.KeyFile),
+		CipherSuites:   s.cfg.CipherSuites, MinVersion: s.cfg.TLSMinVersion, MaxVersion: s.cfg.TLSMaxVersion,
+	}
+	// Members with --auto-tls share no authority.
+	options.SelfSigned = own.Auto && own.CertFile == "" && options.TrustedCAFile == ""
+	return tlsconf.Load(options)
+}
