@@ -77,6 +77,7 @@ func (l *loop) run() error {
 		}
 
 		now := time.Since(l.epoch)
+		l.replica.SetTimeOfDay(time.Now().UnixMilli())
 		work := l.replica.Turn(now)
 		l.report(now)
 		l.carryOut(work)

@@ -48,9 +48,11 @@ func (m *Machine) Apply(index, term uint64, e *wire.Entry, origin uint64) error 
 	m.progress.clockMicros = lease.Advance(m.progress.clockMicros, e.ElapsedMicros)
 	for i := range e.Commands {
 		if c := &e.Commands[i]; c.Kind == wire.LeaseRenew {
+			m.leases.Attribute(lease.Act{UnixMillis: e.UnixMillis, Member: c.Member})
 			m.renew(c, c.Origin == origin)
 		}
 	}
+	m.leases.Attribute(lease.Act{UnixMillis: e.UnixMillis})
 	m.expire(e.ExpiryBudget)
 	for i := range e.Commands {
 		c := &e.Commands[i]
@@ -58,6 +60,8 @@ func (m *Machine) Apply(index, term uint64, e *wire.Entry, origin uint64) error 
 			continue
 		}
 		m.granted = 0
+		m.revoked = nil
+		m.leases.Attribute(lease.Act{UnixMillis: e.UnixMillis, Member: c.Member, Client: c.Client})
 		response, err := m.run(call{Command: c, quotaBytes: e.QuotaBytes, roomBytes: m.roomBytes(), answer: c.Origin == origin})
 		if failure := m.keys.Err(); failure != nil {
 			return failure
@@ -67,7 +71,7 @@ func (m *Machine) Apply(index, term uint64, e *wire.Entry, origin uint64) error 
 			response = nil
 		}
 		if c.Origin == origin {
-			m.answer(c, Result{Response: response, Lease: m.granted, Err: err})
+			m.answer(c, Result{Response: response, Lease: m.granted, Revoked: m.revoked, Err: err})
 		}
 	}
 	return nil
@@ -130,16 +134,17 @@ func (m *Machine) expire(budget int) {
 		if !ok || m.roomBytes() <= 0 {
 			return
 		}
-		m.endLease(due.ID)
+		m.outcome.Removals = append(m.outcome.Removals, m.endLease(due.ID))
 		m.outcome.Expired = append(m.outcome.Expired, due)
 	}
 }
 
-func (m *Machine) endLease(id int64) {
+func (m *Machine) endLease(id int64) lease.Removal {
 	m.keys.DeleteKeys(m.batch, m.leases.Keys(id))
 	// Removing the lease detaches all those keys at once.
-	m.leases.Remove(id)
+	removal := m.leases.End(id, m.keys.Revision(), m.progress.clockMicros)
 	m.followed = len(m.keys.Pending())
+	return removal
 }
 
 // followKeys tells the leases of the latest key changes. Deriving attachments
@@ -150,6 +155,9 @@ func (m *Machine) followKeys() {
 			m.leases.Detach(e.Bulk.Leased(), e.Bulk.Len())
 		} else {
 			m.leases.Move(e.Key, e.PrevLease, e.Lease)
+			if e.Lease != e.PrevLease && lease.IsLockKey(e.Key, e.Lease) {
+				m.leases.Enqueue(e.Key, e.Lease, e.Created())
+			}
 		}
 	}
 }

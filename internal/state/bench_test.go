@@ -2,6 +2,7 @@ package state
 
 import (
 	"crypto/rand"
+	"flag"
 	"fmt"
 	"runtime"
 	"testing"
@@ -17,6 +18,11 @@ const (
 	benchKeys       = 100_000
 	benchBatch      = 64
 	benchCacheBytes = 256 << 20
+)
+
+var (
+	withoutHistories = flag.Bool("without-histories", false, "leave the time of day out of the benchmarks' entries, so that nothing is recorded")
+	benchClient      = wire.Client{User: "scheduler", Address: "10.20.30.40:54321", Agent: "grpc-go/1.79.3"}.Encode()
 )
 
 // benchKey scatters consecutive numbers over the keys.
@@ -36,6 +42,10 @@ func loaded(b *testing.B, keys int, cacheBytes int64) *rig {
 	must(b, err)
 	b.Cleanup(func() { must(b, s.Close()) })
 	r := newRig(b, s, cacheBytes)
+	r.after(0, wire.Raise(wire.Format2))
+	if !*withoutHistories {
+		r.unixMillis = 1_800_000_000_000
+	}
 	for i := 0; i < keys; {
 		var commands []wire.Command
 		for ; i < keys && len(commands) < 1000; i++ {
@@ -68,12 +78,11 @@ func BenchmarkApplyPut(b *testing.B) {
 // BenchmarkApplyPutWithTTL includes the expiry of each put, a hundred batches later.
 func BenchmarkApplyPutWithTTL(b *testing.B) {
 	r := loaded(b, benchKeys, benchCacheBytes)
-	r.after(0, wire.Raise(wire.Format2))
 	puts := make([]wire.Command, 256*benchBatch)
 	for i := range puts {
-		puts[i] = encode(wire.Put, benchPut(i, benchKeys, 256))
+		puts[i] = from(benchClient, encode(wire.Put, benchPut(i, benchKeys, 256)))
 	}
-	entry := wire.Entry{ElapsedMicros: 3000, ExpiryBudget: benchBatch}
+	entry := wire.Entry{ElapsedMicros: 3000, ExpiryBudget: benchBatch, UnixMillis: r.unixMillis}
 	b.ReportAllocs()
 	for i := 0; b.Loop(); i++ {
 		entry.Commands = append(entry.Commands, lasting(300*time.Millisecond, int64(i+1), puts[i%len(puts)]))
@@ -99,10 +108,27 @@ func BenchmarkApplyCompareAndSwap(b *testing.B) {
 func BenchmarkApplyGrantAndRevoke(b *testing.B) {
 	benchApply(b, func(i int) wire.Command {
 		if i%2 == 0 {
-			return grant(int64(i+1), 5)
+			return from(benchClient, grant(int64(i+1), 5))
 		}
-		return revoke(int64(i))
+		return from(benchClient, revoke(int64(i)))
 	})
+}
+
+func BenchmarkApplyRenew(b *testing.B) {
+	const leases = 10_000
+	r := loaded(b, 0, benchCacheBytes)
+	for id := range int64(leases) {
+		r.expect(nil, from(benchClient, grant(id+1, 3600)))
+	}
+	ids := make([]int64, 0, benchBatch)
+	b.ReportAllocs()
+	for i := int64(0); b.Loop(); i++ {
+		ids = append(ids, 1+i*7919%leases)
+		if len(ids) == benchBatch {
+			r.after(time.Millisecond, renew(ids...))
+			ids = ids[:0]
+		}
+	}
 }
 
 func BenchmarkListPageOf500(b *testing.B) {

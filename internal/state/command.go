@@ -126,7 +126,7 @@ func (m *Machine) revoke(c call, r *pb.LeaseRevokeRequest) (proto.Message, error
 	if !m.leases.Has(r.ID) {
 		return nil, rpctypes.ErrGRPCLeaseNotFound
 	}
-	m.endLease(r.ID)
+	m.revoked = new(m.endLease(r.ID))
 	return &pb.LeaseRevokeResponse{Header: m.header()}, nil
 }
 

@@ -43,6 +43,8 @@ type Machine struct {
 
 	// granted is the lease that the command being applied gets for its TTL, or zero.
 	granted int64
+	// revoked is what that command has revoked, or nil.
+	revoked *lease.Removal
 }
 
 // Open loads a store. It is the only loader, whether the content came from this
@@ -72,6 +74,12 @@ func Open(s store.Store, o Options) (*Machine, error) {
 	}
 	for key, id := range m.keys.View().Leased() {
 		m.leases.Move(key, 0, id)
+		if lease.IsLockKey(key, id) {
+			m.leases.Enqueue(key, id, m.keys.View().Created(key))
+		}
+	}
+	if err := m.leases.LoadLockTimes(s); err != nil {
+		return nil, fmt.Errorf("loading the locks: %w", err)
 	}
 	m.checkLease = m.checkAttach
 	m.leaseKeys = m.leases.Keys

@@ -46,8 +46,9 @@ type Outcome struct {
 	Results []Result
 	// Events may hold one that stands for many: see mvcc.Bulk.
 	Events []mvcc.Event
-	// Expired holds the leases that expired, in order.
-	Expired []lease.Lease
+	// Expired holds the leases that expired, in order, and Removals their keys.
+	Expired  []lease.Lease
+	Removals []lease.Removal
 }
 
 // Result answers one command.
@@ -62,6 +63,8 @@ type Result struct {
 	TTLs []int64
 	// Lease is the ID of the lease that the command got for its TTL, or zero.
 	Lease int64
+	// Revoked answers LeaseRevoke.
+	Revoked *lease.Removal
 	// Err is a refusal. The command changed no key and no lease.
 	Err error
 }

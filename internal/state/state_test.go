@@ -27,6 +27,8 @@ type rig struct {
 	t rapid.TB
 	*Machine
 	quotaBytes int64
+	// unixMillis, unless zero, is the time of day, which entries then carry.
+	unixMillis int64
 }
 
 func must(t rapid.TB, err error) {
@@ -69,6 +71,10 @@ func (r *rig) after(elapsed time.Duration, commands ...wire.Command) Outcome {
 		commands[i].Member = r.View().Cluster.Members[0].ID
 	}
 	e := &wire.Entry{ElapsedMicros: elapsed.Microseconds(), ExpiryBudget: 2, QuotaBytes: r.quotaBytes, Commands: commands}
+	if r.unixMillis != 0 {
+		r.unixMillis += elapsed.Milliseconds()
+		e.UnixMillis = r.unixMillis
+	}
 	must(r.t, r.Apply(r.View().Index+1, 1, e, 0))
 	return r.commit()
 }

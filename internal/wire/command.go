@@ -56,8 +56,10 @@ type Command struct {
 	Kind                Kind
 	Caller              Caller
 	// TTL is zero if the command has none.
-	TTL  TTL
-	Body []byte
+	TTL TTL
+	// Client is an encoded Client, or empty. See NamesClient.
+	Client string
+	Body   []byte
 }
 
 // Entry is the payload of one raft entry. Everything that apply depends on is
@@ -70,4 +72,7 @@ type Entry struct {
 	// QuotaBytes is the leader's limit on logical size. Zero means none.
 	QuotaBytes int64
 	Commands   []Command
+	// UnixMillis is the leader's time of day, or zero. It goes into the histories of
+	// leases and locks, and decides nothing. It belongs to format 2.
+	UnixMillis int64
 }

@@ -12,29 +12,38 @@ const (
 	knownFlags = callerIsSystem | callerIsUser
 )
 
-// A command's TTL is marked in its kind and leads its body. A leader of format 1
-// passes both on untouched, whereas it would misread whatever followed a new flag.
+// A command's TTL and client are marked in its kind and lead its body. A leader of
+// format 1 passes both on untouched, whereas it would misread whatever followed a new flag.
 const (
-	kindHasTTL = 0x80
-	ttlBytes   = 8 + 8
+	kindHasTTL        = 0x80
+	kindHasClient     = 0x40
+	ttlBytes          = 8 + 8
+	clientLengthBytes = 2
 )
+
+// formatHasTime marks, in its first byte, an entry that has the time of day.
+const formatHasTime = 0x80
 
 // minCommandBytes is two fixed IDs and four one-byte fields.
 const minCommandBytes = 20
 
 // Size is an upper bound on the bytes that the command takes when encoded.
 func (c *Command) Size() int {
-	return minCommandBytes + 3*binary.MaxVarintLen64 + ttlBytes + len(c.Caller.User) + len(c.Body)
+	return minCommandBytes + 3*binary.MaxVarintLen64 + ttlBytes + len(c.Client) + len(c.Caller.User) + len(c.Body)
 }
 
 // Marshal encodes the entry. The first byte is its format, so a release that is
 // too old stops there, instead of refusing a command that the others carry out.
 func (e *Entry) Marshal() []byte {
-	size := 1 + 4*binary.MaxVarintLen64
+	size := 1 + 5*binary.MaxVarintLen64
 	for i := range e.Commands {
 		size += e.Commands[i].Size()
 	}
 	b := append(make([]byte, 0, size), byte(e.Format()))
+	if e.UnixMillis != 0 {
+		b[0] |= formatHasTime
+		b = binary.AppendUvarint(b, uint64(e.UnixMillis))
+	}
 	b = binary.AppendUvarint(b, uint64(e.ElapsedMicros))
 	b = binary.AppendUvarint(b, uint64(e.ExpiryBudget))
 	b = binary.AppendUvarint(b, uint64(e.QuotaBytes))
@@ -49,8 +58,12 @@ func (e *Entry) Unmarshal(data []byte) error {
 		return nil
 	}
 	d := decoder{rest: data}
-	if format := uint32(d.byte()); format < Format1 || format > NewestFormat {
+	first := d.byte()
+	if format := uint32(first &^ formatHasTime); format < Format1 || format > NewestFormat {
 		return fmt.Errorf("the entry has format %d, and this release supports up to %d: %w", format, NewestFormat, ErrMalformed)
+	}
+	if first&formatHasTime != 0 {
+		e.UnixMillis = d.int()
 	}
 	e.ElapsedMicros = d.int()
 	e.ExpiryBudget = int(d.int())
@@ -72,8 +85,14 @@ func appendCommand(b []byte, c *Command) []byte {
 	b = binary.BigEndian.AppendUint64(b, c.Member)
 	b = binary.AppendUvarint(b, c.Seq)
 	kind := byte(c.Kind)
+	bodyBytes := len(c.Body)
 	if c.TTL != (TTL{}) {
 		kind |= kindHasTTL
+		bodyBytes += ttlBytes
+	}
+	if c.Client != "" {
+		kind |= kindHasClient
+		bodyBytes += clientLengthBytes + len(c.Client)
 	}
 	var flags byte
 	if c.Caller.System {
@@ -87,12 +106,15 @@ func appendCommand(b []byte, c *Command) []byte {
 		b = appendBytes(b, c.Caller.User)
 		b = binary.AppendUvarint(b, c.Caller.Stamp)
 	}
-	if kind&kindHasTTL == 0 {
-		return appendBytes(b, c.Body)
+	b = binary.AppendUvarint(b, uint64(bodyBytes))
+	if kind&kindHasTTL != 0 {
+		b = binary.BigEndian.AppendUint64(b, uint64(c.TTL.Micros))
+		b = binary.BigEndian.AppendUint64(b, uint64(c.TTL.Lease))
 	}
-	b = binary.AppendUvarint(b, uint64(ttlBytes+len(c.Body)))
-	b = binary.BigEndian.AppendUint64(b, uint64(c.TTL.Micros))
-	b = binary.BigEndian.AppendUint64(b, uint64(c.TTL.Lease))
+	if kind&kindHasClient != 0 {
+		b = binary.BigEndian.AppendUint16(b, uint16(len(c.Client)))
+		b = append(b, c.Client...)
+	}
 	return append(b, c.Body...)
 }
 
@@ -106,7 +128,7 @@ func (d *decoder) commands(into []Command) []Command {
 func (d *decoder) command() Command {
 	c := Command{Origin: d.fixed(), Member: d.fixed(), Seq: d.uint()}
 	kind := d.byte()
-	c.Kind = Kind(kind &^ kindHasTTL)
+	c.Kind = Kind(kind &^ (kindHasTTL | kindHasClient))
 	flags := d.byte()
 	if flags&^knownFlags != 0 {
 		d.fail()
@@ -122,6 +144,15 @@ func (d *decoder) command() Command {
 		c.TTL = TTL{Micros: int64(body.fixed()), Lease: int64(body.fixed())}
 		c.Body = body.rest
 		if body.failed || c.TTL.Micros <= 0 {
+			d.fail()
+		}
+	}
+	if kind&kindHasClient != 0 {
+		body := decoder{rest: c.Body}
+		length := uint64(body.byte())<<8 | uint64(body.byte())
+		c.Client = string(body.take(length))
+		c.Body = body.rest
+		if body.failed || length == 0 || length > MaxClientBytes {
 			d.fail()
 		}
 	}

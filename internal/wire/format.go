@@ -7,8 +7,8 @@ package wire
 const (
 	// Format1 is what every release understands.
 	Format1 uint32 = 1
-	// Format2 adds the raise itself, a TTL on a command, the Renewed message, and
-	// new names for the log's files.
+	// Format2 adds the raise itself, a TTL on a command, the Renewed message, new
+	// names for the log's files, and the histories of leases and locks.
 	Format2 uint32 = 2
 	// NewestFormat is the newest that this release can apply.
 	NewestFormat = Format2
@@ -25,6 +25,10 @@ func Raise(format uint32) Command {
 // raise, that is the format which it brings.
 func (c *Command) Format() uint32 {
 	switch {
+	case c.Client != "" && (c.Kind == LeaseGrant || c.Kind == LeaseRevoke) && c.TTL == TTL{}:
+		return Format2
+	case c.Client != "" && c.TTL == TTL{}:
+		return UnknownFormat
 	case c.TTL != TTL{}:
 		if c.Kind == Put || c.Kind == Txn || c.Kind == LeaseGrant {
 			return Format2
@@ -40,6 +44,9 @@ func (c *Command) Format() uint32 {
 // Format returns the oldest format whose members understand the whole entry.
 func (e *Entry) Format() uint32 {
 	format := Format1
+	if e.UnixMillis != 0 {
+		format = Format2
+	}
 	for i := range e.Commands {
 		format = max(format, e.Commands[i].Format())
 	}

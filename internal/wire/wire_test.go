@@ -17,8 +17,13 @@ var anyCommands = rapid.SliceOfN(rapid.Custom(func(t *rapid.T) Command {
 	c := rapid.Make[Command]().Draw(t, "command")
 	c.Body = append([]byte{}, c.Body...)
 	c.Kind = Kind(rapid.IntRange(int(Put), int(MemberRemove)).Draw(t, "kind"))
+	client := Client{Agent: c.Client}.Encode()
+	c.Client = ""
 	if c.TTL.Micros <= 0 || c.Format() == UnknownFormat {
 		c.TTL = TTL{}
+	}
+	if c.NamesClient() && rapid.Bool().Draw(t, "named") {
+		c.Client = client
 	}
 	return c
 }), 1, 5)
@@ -26,7 +31,7 @@ var anyCommands = rapid.SliceOfN(rapid.Custom(func(t *rapid.T) Command {
 func TestEntrySurvivesEncodingAndNoPrefixOfItDecodes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		count := rapid.Int64Range(0, math.MaxInt64)
-		want := Entry{count.Draw(t, "elapsed"), int(count.Draw(t, "budget")), count.Draw(t, "quota"), anyCommands.Draw(t, "commands")}
+		want := Entry{count.Draw(t, "elapsed"), int(count.Draw(t, "budget")), count.Draw(t, "quota"), anyCommands.Draw(t, "commands"), count.Draw(t, "time")}
 		data := want.Marshal()
 		var got Entry
 		if err := got.Unmarshal(data); err != nil || !reflect.DeepEqual(got, want) {
@@ -40,7 +45,7 @@ func TestEntrySurvivesEncodingAndNoPrefixOfItDecodes(t *testing.T) {
 
 // Stored logs hold these bytes, so they may never change.
 func TestEntryLayoutIsStable(t *testing.T) {
-	entry := Entry{300, 2, 3, []Command{{Origin: 4, Member: 5, Seq: 6, Kind: Txn, Caller: Caller{User: "u", Stamp: 7}, Body: []byte("b")}}}
+	entry := Entry{300, 2, 3, []Command{{Origin: 4, Member: 5, Seq: 6, Kind: Txn, Caller: Caller{User: "u", Stamp: 7}, Body: []byte("b")}}, 0}
 	want := []byte{1, 0xac, 2, 2, 3, 1, 0, 0, 0, 0, 0, 0, 0, 4, 0, 0, 0, 0, 0, 0, 0, 5, 6, 3, 2, 1, 'u', 7, 1, 'b'}
 	if got := entry.Marshal(); !bytes.Equal(got, want) {
 		t.Errorf("got %v", got)
@@ -51,6 +56,11 @@ func TestEntryLayoutIsStable(t *testing.T) {
 		nobody, []byte{0x81, 0, 17, 0, 0, 0, 0, 0, 0, 0, 8, 0, 0, 0, 0, 0, 0, 0, 9, 'b'})
 	if got := entry.Marshal(); !bytes.Equal(got, want) {
 		t.Errorf("in format 2, got %v", got)
+	}
+	entry = Entry{UnixMillis: 7, Commands: []Command{{Kind: LeaseRevoke, Client: "c", Body: []byte("b")}}}
+	want = slices.Concat([]byte{0x82, 7, 0, 0, 0, 1}, nobody, []byte{0x46, 0, 4, 0, 1, 'c', 'b'})
+	if got := entry.Marshal(); !bytes.Equal(got, want) {
+		t.Errorf("with a time and a client, got %v", got)
 	}
 }
 

@@ -49,6 +49,7 @@ func (b *Backend) Do(ctx context.Context, cmd wire.Command) (state.Result, error
 	}
 	cmd.Caller = Caller(ctx)
 	cmd.TTL = requestedTTL(ctx)
+	cmd.Client = b.describeClient(ctx, &cmd)
 	result, err := b.node.Do(node.WithClient(ctx, share.ClientOf(ctx).Name), cmd)
 	if result.Lease != 0 {
 		announceLease(ctx, result.Lease)

@@ -34,6 +34,7 @@ type leaderState struct {
 	followers map[uint64]*follower
 
 	lastIndex, reconfigIndex uint64
+	grantIndex               uint64 // The last entry that may grant a lease.
 	lastProposed             time.Duration
 	// inflight holds the proposals that have yet to apply, in order and with no gap.
 	inflight               []proposal
@@ -266,6 +267,7 @@ func (r *Replica) propose(commands []wire.Command) {
 	commands = r.withinFormat(commands)
 	entry := wire.Entry{ExpiryBudget: r.expiryBudget(), QuotaBytes: r.cfg.QuotaBytes, Commands: commands}
 	entry.ElapsedMicros = l.clock.take()
+	entry.UnixMillis = r.timeOfDayFor(commands)
 	data := entry.Marshal()
 	reconfigures := len(commands) == 1 && commands[0].Kind.Reconfigures()
 	var err error

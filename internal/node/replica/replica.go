@@ -102,6 +102,7 @@ type Replica struct {
 	status Status
 
 	now, nextTick time.Duration
+	unixMillis    int64
 	applyResults  []ApplyResult // Results that wait for the next turn.
 	work, spare   Work
 

@@ -14,6 +14,7 @@ func (t *Table) Move(key []byte, from, to int64) {
 	t.published = nil
 	if from != 0 {
 		t.now.keys.Delete(attachment{from, key})
+		t.dequeue(attachment{from, key})
 		t.weigh(from, -keyWeight(len(key)))
 	}
 	if to != 0 {
@@ -38,6 +39,7 @@ func (t *Table) Detach(keys iter.Seq2[[]byte, int64], atMost int) {
 	t.now.keys.DeleteSorted(gone, func(attachment) {})
 	var lost int64
 	for i, a := range gone {
+		t.dequeue(a)
 		lost += keyWeight(len(a.key))
 		if i+1 == len(gone) || gone[i+1].id != a.id {
 			t.weigh(a.id, -lost)
@@ -50,5 +52,6 @@ func (t *Table) Detach(keys iter.Seq2[[]byte, int64], atMost int) {
 func (t *Table) detachAll(id int64) {
 	if _, had := t.weights.Delete(id); had {
 		t.now.keys.DeleteSlice(t.now.attached(id))
+		t.dequeueAll(id)
 	}
 }

@@ -3,6 +3,9 @@
 // caller passes in. It promises that only a grant or a renewal moves a
 // deadline, that its indexes hold exactly the live leases on every member, and
 // that a lease stays due until it is removed.
+//
+// For operators it also keeps each lease's life, a bounded history of those that
+// ended, and the queues of locks. None of that decides anything.
 package lease
 
 import (
@@ -39,6 +42,8 @@ type Lease struct {
 	TTLMicros int64
 	// DeadlineMicros is when the lease falls due, on the replicated clock.
 	DeadlineMicros int64
+	// Life is nil if nothing is on record, as for a lease of format 1.
+	Life *Life
 }
 
 // TTL returns the lease's TTL in the whole seconds of etcd's API and files. It
@@ -95,6 +100,7 @@ func (a attachment) Compare(o attachment) int {
 type View struct {
 	leases       cowtree.Tree[int64, byID]
 	keys         cowtree.Tree[attachment, attachment]
+	queues       cowtree.Tree[*LockKey, lockInQueue]
 	nextDeadline int64
 }
 

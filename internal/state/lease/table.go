@@ -14,14 +14,18 @@ type Table struct {
 	published *View // nil once the table has changed
 	// unsaved holds the IDs of the leases whose rows are out of date.
 	unsaved []int64
-	row     [rowKeyBytes + rowValueBytes + exactTTLBytes]byte
+	row     []byte
+
+	act     Act
+	history history
+	locks   locks
 }
 
 // View returns the table as it is now.
 func (t *Table) View() *View {
 	if t.published == nil {
 		next, _ := t.deadlines.At(0)
-		t.published = &View{leases: t.now.leases.Freeze(), keys: t.now.keys.Freeze(), nextDeadline: next.micros}
+		t.published = &View{leases: t.now.leases.Freeze(), keys: t.now.keys.Freeze(), queues: t.now.queues.Freeze(), nextDeadline: next.micros}
 	}
 	return t.published
 }
@@ -48,17 +52,25 @@ func (t *Table) Grant(id, ttlMicros, clockMicros int64) (Lease, error) {
 	case t.Has(id):
 		return Lease{}, rpctypes.ErrGRPCLeaseExist
 	}
-	return t.fill(Lease{ID: id, TTLMicros: ttlMicros}, clockMicros), nil
+	l := Lease{ID: id, TTLMicros: ttlMicros}
+	if t.act.UnixMillis != 0 {
+		l.Life = newLife(t.act)
+	}
+	return t.fill(l, clockMicros), nil
 }
 
 // Renew gives a lease its whole TTL again and returns that TTL in seconds, or
 // zero if the lease is gone.
 func (t *Table) Renew(id, clockMicros int64) int64 {
 	l, ok := t.now.Get(id)
-	if ok && l.DeadlineMicros != clockMicros+l.TTLMicros {
-		t.deadlines.Delete(deadline{l.DeadlineMicros, id})
-		t.fill(l, clockMicros)
+	if !ok {
+		return 0
 	}
+	if t.act.UnixMillis != 0 {
+		l.Life = l.Life.renewed(t.act, l.DeadlineMicros-clockMicros)
+	}
+	t.deadlines.Delete(deadline{l.DeadlineMicros, id})
+	t.fill(l, clockMicros)
 	return l.TTL()
 }
 

@@ -25,6 +25,9 @@ const (
 	KeyRows     = 'k'
 	LeaseRows   = 'l'
 	MetaRows    = 'm'
+	// These two belong to format 2.
+	EndedLeaseRows = 'n'
+	LockRows       = 'q'
 )
 
 // Reader reads rows. It is safe for concurrent use.

@@ -139,7 +139,7 @@ func (w *world) operate(p *process, kind history.Kind, seen map[string]int64, th
 func (w *world) leaseKey(prefix string, then func(l *tenancy, key string, revision int64)) {
 	l := w.leases.open(w.unique(), pick[int64](w, 1, 1, 2, 3))
 	sent := w.now
-	key := fmt.Sprint(prefix, l.id)
+	key := fmt.Sprintf("%s%x", prefix, l.id)
 	w.do(w.command(wire.LeaseGrant, &pb.LeaseGrantRequest{ID: l.id, TTL: l.ttlSeconds}), func(r state.Result, _ *state.View) {
 		if r.Err != nil {
 			then(l, key, 0)

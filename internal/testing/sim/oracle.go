@@ -82,6 +82,7 @@ func (o *oracle) follow(log *raftlog.Log, committed uint64) {
 		o.digests = append(o.digests, digestOf(outcome.View))
 		w.auditEntry(&entry, before, outcome.View)
 		w.auditFormat(&entry, before, outcome.View)
+		w.check(o.auditLives(&entry, before, outcome.View))
 		w.auditAccess(&entry, outcome.View)
 	}
 }

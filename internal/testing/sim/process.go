@@ -85,6 +85,7 @@ func (p *process) turn() {
 	}
 	w := p.world
 	before := p.replica.Status()
+	p.replica.SetTimeOfDay(p.timeOfDay())
 	work := p.replica.Turn(p.clock())
 	if s := p.replica.Status(); s.Leader == p.host.id && (before.Leader != s.Leader || before.Term != s.Term) {
 		w.note("elected", s.Leader, s.Term)
@@ -231,6 +232,7 @@ func (p *process) await(done func(state.Result)) *pending {
 
 // call gives the replica a command.
 func (p *process) call(c wire.Command, done func(state.Result)) {
+	p.describeClient(&c)
 	p.submit(&replica.Request{Command: c}, done)
 }
 

@@ -43,6 +43,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 		"shortage of space", "full disk on one", "slow read of the log",
 		"upgrade", "rollback", "hold lifted", "format raised", "old member stopped by the raise",
 		"lease from a TTL", "failed Txn with a TTL", "auth change", "caller refused", "caller admitted by a role",
+		"grant recorded", "renewal recorded", "expiry recorded", "revocation recorded", "lock handed on",
 		"slow spell", "slow syncs on all", "long steps on all", "long round trips", "slow disk on one", "hung disk on one",
 		"thin link to one", "overloaded disks", "overloaded links",
 	} {
