@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/raftpb"
 )
 
 // Gone reports evidence that a member's process has ended. If it led, there is
@@ -86,4 +87,44 @@ func (r *Replica) tickRaft() {
 	if r.queuedVotes == 0 || r.status.Leader != raft.None {
 		r.raft.Tick()
 	}
+}
+
+// A leader may die having told only some members that a change of membership
+// committed. They can then block each other for ever: the one with the longest log
+// may not campaign, or counts on a member that has left, and refuses its vote to the
+// rest. So pre-votes and their refusals say how far their sender has applied, in
+// two fields that raft ignores there.
+func carriesCommit(m *raftpb.Message) bool {
+	return m.GetType() == raftpb.MsgPreVote || m.GetType() == raftpb.MsgPreVoteResp && m.GetReject()
+}
+
+func (r *Replica) tellCommit(m *raftpb.Message) {
+	if carriesCommit(m) {
+		m.Commit = new(r.view.Index)
+		m.RejectHint = new(r.view.Term)
+	}
+}
+
+// takeCommit commits up to an entry that another member has applied, if this member
+// has the same one and no leader to hear it from.
+func (r *Replica) takeCommit(m *raftpb.Message) {
+	if !carriesCommit(m) {
+		return
+	}
+	index := m.GetCommit()
+	s := r.raft.BasicStatus()
+	if index <= s.GetCommit() || s.Lead != raft.None || s.RaftState == raft.StateCandidate || r.queuedAppends > 0 {
+		return
+	}
+	term, err := r.log.Term(index)
+	if err != nil || term != m.GetRejectHint() {
+		return
+	}
+	// Raft takes a commit index only in an append, and takes its sender for the leader.
+	self := r.cfg.ID
+	r.step(&raftpb.Message{
+		Type: raftpb.MsgApp.Enum(), From: &self, To: &self, Term: new(s.GetTerm()),
+		Index: &index, LogTerm: &term, Commit: &index,
+	})
+	_ = r.raft.ForgetLeader() // Fails only by doing nothing.
 }

@@ -50,6 +50,7 @@ func (r *Replica) takeRaftMessage(m *raftpb.Message) error {
 		r.noteAnswer(m)
 	}
 	r.step(m)
+	r.takeCommit(m)
 	return nil
 }
 

@@ -309,6 +309,7 @@ func (r *Replica) takeReady() {
 
 func (r *Replica) send(to uint64, m wire.Message) {
 	if m.Raft == nil || r.tellRoom(m.Raft) {
+		r.tellCommit(m.Raft)
 		r.work.Send = append(r.work.Send, Envelope{to, m})
 	}
 }

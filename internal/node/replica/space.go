@@ -87,7 +87,7 @@ func (r *Replica) takeRoom(m *raftpb.Message) bool {
 	default:
 		return true
 	}
-	if m.GetTerm() == r.status.Term && r.leavesOut(from) {
+	if m.GetTerm() == r.status.Term && r.LeavesOut(from) {
 		r.raft.ReportUnreachable(from)
 		return false
 	}
@@ -120,7 +120,8 @@ func (r *Replica) tellRoom(m *raftpb.Message) bool {
 // roomOf takes a follower that has not said otherwise to have ample room.
 func (r *Replica) roomOf(id uint64) Room { return r.space.reports[id].room }
 
-func (r *Replica) leavesOut(id uint64) bool { return r.roomOf(id) == Full && r.hasSpareQuorum() }
+// LeavesOut reports whether this member leads, and keeps entries from one whose disk is full.
+func (r *Replica) LeavesOut(id uint64) bool { return r.roomOf(id) == Full && r.hasSpareQuorum() }
 
 // hasSpareQuorum reports whether the members that lack room can be done without.
 // It stops counting on a silent voter well before raft would give up leading for

@@ -150,7 +150,11 @@ func (w *world) anythingStalls() bool {
 func (w *world) leaderWorks() bool {
 	leader := w.leader()
 	fit := func(p *process) bool {
-		return p != nil && !p.paused() && p.host.logStalled <= w.now && !p.slowed() && !p.replica.Status().LeftOut
+		if p == nil || p.paused() || p.host.logStalled > w.now || p.slowed() {
+			return false
+		}
+		// A member hears that it is left out a heartbeat after the leader has acted.
+		return !p.replica.Status().LeftOut && !leader.replica.LeavesOut(p.host.id)
 	}
 	if !fit(leader) || leader.host.stateStalled > w.now || w.storming() || leader.replica.Status().HandingOver {
 		return false
