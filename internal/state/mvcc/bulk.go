@@ -73,27 +73,38 @@ const (
 	usualKeyBytes = 128
 )
 
-// writeBulk records the deletion of keys that have just left the tree.
+// writeBulk records the deletion of keys that have just left the tree. It only
+// counts their rows, and leaves the making of them to the store.
 func (w *Writer) writeBulk(b store.Batch, deleted []record) {
 	bulk := &Bulk{first: w.nextPosition(), deleted: deleted}
 	w.changes += uint32(len(deleted) - 1)
-	writtenBefore := w.now.totals.written
-	b.Grow(len(deleted) * (deletionRowBytes + 2*min(len(bulk.Key(0)), usualKeyBytes)))
+	before := w.now.totals
 	for i, r := range prefetched(deleted) {
 		kv := r.fields()
-		w.writeDeletion(b, kv.key, bulk.position(i), r.metadataOf(&kv))
+		row := w.deletionRow(kv.key, bulk.position(i), r.metadataOf(&kv))
+		w.now.totals.count(&row)
 		w.now.cachedBytes -= int64(len(kv.value))
 		bulk.bytes += int64(len(r)) + slotBytes
 	}
+	rowBytes := len(deleted) * (deletionRowBytes + 2*min(len(bulk.Key(0)), usualKeyBytes))
+	b.SetLater(rowBytes, func(rows store.Rows) { bulk.writeRows(rows, before) })
 	w.replacedBytes += bulk.bytes
-	w.bulkBytes += w.now.totals.written - writtenBefore
+	w.bulkBytes += w.now.totals.written - before.written
 	w.report(Event{Position: bulk.first, Deleted: true, Bulk: bulk})
 }
 
-func (w *Writer) saveBulk(b store.Batch, bulk *Bulk) {
-	for i, r := range prefetched(bulk.deleted) {
-		w.rowKey = appendKeyRowKey(w.rowKey[:0], r.Key(), bulk.position(i))
-		b.Set(w.rowKey, nil)
+// writeRows takes the totals from before the deletion. It may run on any goroutine.
+func (b *Bulk) writeRows(rows store.Rows, t totals) {
+	var s scratch
+	for i, r := range prefetched(b.deleted) {
+		kv := r.fields()
+		row := s.deletionRow(kv.key, b.position(i), r.metadataOf(&kv))
+		t.count(&row)
+		s.setEvent(rows, &row)
+	}
+	for i, r := range prefetched(b.deleted) {
+		s.rowKey = appendKeyRowKey(s.rowKey[:0], r.Key(), b.position(i))
+		rows.Set(s.rowKey, nil)
 	}
 }
 

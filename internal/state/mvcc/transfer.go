@@ -59,7 +59,8 @@ func (im *Importer) Add(b store.Batch, row Row) error {
 	im.last = at
 	if row.Deleted {
 		previous, _ := im.w.now.live.Delete(kv.key)
-		im.w.writeDeletion(b, kv.key, at, previous.metadata())
+		row := im.w.deletionRow(kv.key, at, previous.metadata())
+		im.w.writeEvent(b, &row)
 		im.w.writeKey(b, newTombstone(kv.key, at), true)
 		return nil
 	}

@@ -37,9 +37,11 @@ type Writer struct {
 	cache   valueCache
 	failure error
 
-	// Scratch for building rows.
-	rowKey, rowValue, deletedKey []byte
+	scratch
 }
+
+// scratch is the buffers in which rows are built.
+type scratch struct{ rowKey, rowValue, deletedKey []byte }
 
 // Open loads the live keys of a store, without their values. An eighth of
 // cacheBytes goes to past revisions, and the rest to values.
@@ -98,9 +100,7 @@ func (w *Writer) fail(err error) error {
 // event rows in one ascending run that the store takes in with little searching.
 func (w *Writer) Save(b store.Batch) {
 	for i := range w.pending {
-		if e := &w.pending[i]; e.Bulk != nil {
-			w.saveBulk(b, e.Bulk)
-		} else {
+		if e := &w.pending[i]; e.Bulk == nil {
 			w.writeKey(b, e.current, e.Deleted)
 		}
 	}
@@ -174,7 +174,8 @@ func (w *Writer) delete(b store.Batch, key []byte) {
 	}
 	at := w.nextPosition()
 	w.account(previous, nil)
-	w.writeDeletion(b, key, at, previous.metadata())
+	row := w.deletionRow(key, at, previous.metadata())
+	w.writeEvent(b, &row)
 	w.report(newEvent(at, newTombstone(key, at), previous, true))
 }
 
@@ -205,13 +206,25 @@ func (w *Writer) writeKey(b store.Batch, r record, deleted bool) {
 	b.Set(w.rowKey, w.rowValue)
 }
 
-func (w *Writer) writeDeletion(b store.Batch, key []byte, at Position, previous metadata) {
-	w.deletedKey = appendBytes(w.deletedKey[:0], tagKey, key)
-	w.writeEvent(b, &eventRow{at: at, deleted: true, previous: previous, encoded: w.deletedKey})
+func (w *Writer) writeEvent(b store.Batch, row *eventRow) {
+	w.now.totals.count(row)
+	w.setEvent(b, row)
 }
 
-func (w *Writer) writeEvent(b store.Batch, row *eventRow) {
-	t := &w.now.totals
+// deletionRow returns a row that is valid until the next call.
+func (s *scratch) deletionRow(key []byte, at Position, previous metadata) eventRow {
+	s.deletedKey = appendBytes(s.deletedKey[:0], tagKey, key)
+	return eventRow{at: at, deleted: true, previous: previous, encoded: s.deletedKey}
+}
+
+func (s *scratch) setEvent(rows store.Rows, row *eventRow) {
+	s.rowKey = appendEventKey(s.rowKey[:0], row.at)
+	s.rowValue = row.appendTo(s.rowValue[:0])
+	rows.Set(s.rowKey, s.rowValue)
+}
+
+// count adds a change to the totals, and gives it its running total.
+func (t *totals) count(row *eventRow) {
 	t.written += logicalSize(len(row.encoded))
 	if row.previous.exists() {
 		t.superseded += logicalSize(row.previous.size)
@@ -220,9 +233,6 @@ func (w *Writer) writeEvent(b store.Batch, row *eventRow) {
 		t.superseded += logicalSize(len(row.encoded))
 	}
 	row.superseded = t.superseded
-	w.rowKey = appendEventKey(w.rowKey[:0], row.at)
-	w.rowValue = row.appendTo(w.rowValue[:0])
-	b.Set(w.rowKey, w.rowValue)
 }
 
 func logicalSize(encodedBytes int) int64 { return int64(encodedBytes) + rowOverheadBytes }

@@ -27,6 +27,9 @@ type batch struct {
 	store        *Store
 	batch        *pebble.Batch
 	garbageBytes int64
+	// later makes the rest of the rows, which take about laterBytes.
+	later      []func(store.Rows)
+	laterBytes int
 }
 
 func (b *batch) Set(key, value []byte) { _ = b.batch.Set(key, value, nil) }
@@ -37,14 +40,34 @@ func (b *batch) DeleteSized(key []byte, size int) {
 	b.garbageBytes += int64(len(key) + size)
 }
 
-// Grow spares a large batch from being copied each time that it doubles.
-func (b *batch) Grow(bytes int) {
-	if rows := b.batch.Repr(); bytes > cap(rows)-len(rows) {
-		_ = b.batch.SetRepr(slices.Grow(rows, max(bytes, len(rows))))
+func (b *batch) SetLater(bytes int, write func(store.Rows)) {
+	b.later = append(b.later, write)
+	b.laterBytes += bytes
+}
+
+// complete makes room first, which spares a large batch from being copied each
+// time that it doubles.
+func (b *batch) complete() {
+	_ = b.batch.SetRepr(slices.Grow(b.batch.Repr(), b.laterBytes))
+	for _, write := range b.later {
+		write(b)
 	}
 }
 
 func (b *batch) Commit() error {
+	s := b.store
+	if q := s.backlog.Load(); q != nil && b.later == nil && q.follow(b, int(s.options.MemTableSize)) {
+		return s.health.err()
+	}
+	s.awaitBacklog()
+	if b.later != nil {
+		return s.health.judge(s.startBacklog(b))
+	}
+	return b.apply()
+}
+
+// apply gives the rows to Pebble.
+func (b *batch) apply() error {
 	s := b.store
 	if err := s.enter(); err != nil {
 		return err

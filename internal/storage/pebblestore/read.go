@@ -17,6 +17,7 @@ func (s *Store) Get(key []byte) ([]byte, error) {
 		return nil, err
 	}
 	defer s.leave()
+	s.awaitBacklog()
 	value, closer, err := s.db.Get(key)
 	if errors.Is(err, pebble.ErrNotFound) {
 		return nil, s.health.err()
@@ -49,6 +50,7 @@ func getAndClose(it store.Iterator, key []byte) (value []byte, err error) {
 
 // Scan implements store.Reader.
 func (s *Store) Scan(from, to []byte) (store.Iterator, error) {
+	s.awaitBacklog()
 	it, err := s.open(&pebble.IterOptions{LowerBound: from, UpperBound: to})
 	if err != nil {
 		return nil, err
@@ -115,6 +117,7 @@ func (i *iterator) Close() error {
 // Pebble's own snapshots do. Compaction therefore drops deleted rows as usual
 // meanwhile, and the space returns the moment that the snapshot is closed.
 func (s *Store) Snapshot() store.Snapshot {
+	s.awaitBacklog()
 	origin, err := s.open(nil)
 	return &snapshot{origin: origin, err: err}
 }

@@ -62,6 +62,8 @@ type Store struct {
 	unflushedBytes, flushingBytes atomic.Int64
 	progress                      wake.Broadcast
 
+	backlog atomic.Pointer[backlog] // Nil unless a slow batch is being stored.
+
 	measuring                 sync.Mutex
 	diskBytes                 atomic.Int64
 	l0Sublevels               atomic.Int32
@@ -140,6 +142,7 @@ func (s *Store) Flush() error {
 		return err
 	}
 	defer s.leave()
+	s.awaitBacklog()
 	if err := s.health.err(); err != nil {
 		return err
 	}

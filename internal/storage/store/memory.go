@@ -132,7 +132,7 @@ func (b *memoryBatch) Delete(key []byte) {
 
 func (b *memoryBatch) DeleteSized(key []byte, _ int) { b.Delete(key) }
 
-func (b *memoryBatch) Grow(int) {}
+func (b *memoryBatch) SetLater(_ int, write func(Rows)) { write(b) }
 
 func (b *memoryBatch) Commit() error {
 	b.store.mu.Lock()

@@ -51,15 +51,22 @@ type Iterator interface {
 	Close() error
 }
 
+// Rows takes rows, and copies its arguments.
+type Rows interface {
+	Set(key, value []byte)
+}
+
 // Batch collects writes, and copies its arguments.
 type Batch interface {
-	Set(key, value []byte)
+	Rows
 	Delete(key []byte)
 	// DeleteSized is Delete for a row whose value has about size bytes. The
 	// hint tells the store when space is worth reclaiming.
 	DeleteSized(key []byte, size int)
-	// Grow is a hint that rows of about so many bytes are coming.
-	Grow(bytes int)
+	// SetLater adds rows of about so many bytes that take long to make. The store
+	// may call write on another goroutine, after Commit has returned. Readers cannot
+	// tell, except by waiting. No other write of the batch may name those rows.
+	SetLater(bytes int, write func(Rows))
 	// Commit applies the writes together. The batch cannot be used again.
 	Commit() error
 }
