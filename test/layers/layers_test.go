@@ -30,7 +30,7 @@ var layers = [][]string{
 	{"state/mvcc", "state/lease", "state/auth", "state/member", "storage/raftlog", "storage/pebblestore", "storage/datadir"},
 	{"testing/testbed", "tools/load", "storage/store/storetest", "storage/journal", "server/logging", "server/tlsconf", "server/tracing"},
 	{"storage/store", "wire", "server/config", "api/lockpb", "tools/probe", "tools/localcluster"},
-	{"share", "state/cowtree", "testing/history", "api/lockpb/gen", "api/adminpb", "tools/network", "wire/peerpb", "connqueue", "version", "wake"},
+	{"share", "state/cowtree", "testing/history", "api/lockpb/gen", "api/adminpb", "tools/network", "wire/peerpb", "address", "connqueue", "version", "wake"},
 }
 
 // A ban keeps an import, and all beneath it, out of some packages. No ban covers

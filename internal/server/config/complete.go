@@ -20,6 +20,9 @@ const minWatchProgressInterval = 100 * time.Millisecond
 func (d *draft) complete() error {
 	d.fillDefaults()
 	d.fillAddresses()
+	if d.DiscoverySRV == "" && d.DiscoverySRVName != "" {
+		d.ignored = append(d.ignored, "discovery-srv-name")
+	}
 	if len(d.ignored) > 0 {
 		slices.Sort(d.ignored)
 		d.warnf("these settings have no effect in Tenure: %s", strings.Join(slices.Compact(d.ignored), ", "))
@@ -93,8 +96,6 @@ func (d *draft) checkCluster() error {
 	switch {
 	case d.DiscoverySRV != "" && d.InitialCluster != nil:
 		return errors.New("--initial-cluster and --discovery-srv both list the members; set only one")
-	case d.DiscoverySRV == "" && d.DiscoverySRVName != "":
-		return errors.New("--discovery-srv-name needs --discovery-srv")
 	case d.ElectionTimeout < 5*d.Heartbeat:
 		return fmt.Errorf("--election-timeout (%v) must be at least five times --heartbeat-interval (%v)", d.ElectionTimeout, d.Heartbeat)
 	}
@@ -104,6 +105,11 @@ func (d *draft) checkCluster() error {
 func (d *draft) fillCompaction() error {
 	if d.compactByRevision {
 		revisions, ok := parseInt(d.retention)
+		if _, err := parseDuration(d.retention); !ok && err == nil {
+			// etcd takes the nanoseconds for revisions, and so never compacts either.
+			d.warnf("--auto-compaction-retention is a duration and --auto-compaction-mode is revision, so all history is kept; set the mode to periodic")
+			return nil
+		}
 		if !ok || revisions < 0 {
 			return fmt.Errorf("--auto-compaction-retention: cannot use %q: revision mode wants a number of revisions", d.retention)
 		}
@@ -122,6 +128,7 @@ func (d *draft) fillCompaction() error {
 // is expected on the metrics URLs, so only the others earn a warning.
 func (d *draft) checkTLS(prefix string, t TLS, listen, metrics []url.URL) error {
 	switch {
+	case !slices.ContainsFunc(slices.Concat(listen, metrics), isSecure):
 	case (t.CertFile == "") != (t.KeyFile == ""):
 		return fmt.Errorf("--%[1]scert-file and --%[1]skey-file must be set together", prefix)
 	case (t.ClientCertFile == "") != (t.ClientKeyFile == ""):
@@ -171,7 +178,6 @@ func (l Log) Files() []string {
 func parseRotation(s string) (Rotation, error) {
 	r := Rotation{MaxMegabytes: 100}
 	dec := json.NewDecoder(strings.NewReader(s))
-	dec.DisallowUnknownFields()
 	if err := dec.Decode(&r); err != nil {
 		return r, err
 	}

@@ -42,6 +42,11 @@ type Config struct {
 	// DiscoverySRV is the domain whose SRV records list the members, and
 	// DiscoverySRVName an optional suffix of the service name.
 	DiscoverySRV, DiscoverySRVName string
+	// discoveryService names a setting that asks for etcd's discovery service.
+	discoveryService string
+	// DialFromPeerURL makes connections to other members start from the address
+	// in AdvertisePeerURLs, whichever the routing table would pick.
+	DialFromPeerURL bool
 	// ForceNewCluster drops every other member and keeps the data.
 	ForceNewCluster bool
 	// HoldFormat keeps the cluster's format from being raised.
@@ -123,7 +128,7 @@ type Config struct {
 
 // TLS holds the certificate settings of the client side or of the peer side.
 type TLS struct {
-	// CertFile and KeyFile are both set or both empty.
+	// CertFile and KeyFile are both set or both empty, if any URL needs them.
 	CertFile, KeyFile string
 	// ClientCertFile and ClientKeyFile replace them when this member dials.
 	ClientCertFile, ClientKeyFile string

@@ -17,6 +17,8 @@ import (
 
 const maxFileBytes = 1 << 20
 
+var errNanoseconds = errors.New("would mean nanoseconds")
+
 // fileGroups maps the nested keys of etcd's file to settings. An empty name is
 // a key that etcd reads and then makes no use of.
 var fileGroups = map[string]map[string]string{
@@ -116,6 +118,10 @@ func (r *fileReader) errorAt(n *yaml.Node, format string, args ...any) error {
 	return fmt.Errorf("%s:%d: %w", r.path, n.Line, fmt.Errorf(format, args...))
 }
 
+func (r *fileReader) warnAt(n *yaml.Node, format string, args ...any) {
+	r.warnf("%v", r.errorAt(n, format, args...))
+}
+
 // eachPair visits a mapping, and the keys that it takes from another with "<<".
 func (r *fileReader) eachPair(n *yaml.Node, visit func(key, val *yaml.Node) error) error {
 	if isEmpty(n) {
@@ -144,27 +150,47 @@ func (r *fileReader) eachPair(n *yaml.Node, visit func(key, val *yaml.Node) erro
 }
 
 func (r *fileReader) readTopLevel(key, val *yaml.Node) error {
-	if group, ok := fileGroups[key.Value]; ok {
-		return r.eachPair(val, func(k, v *yaml.Node) error { return r.readNested(key.Value, group, k, v) })
+	spelling := strings.ToLower(key.Value) // etcd ignores the case of keys.
+	if group, ok := fileGroups[spelling]; ok {
+		return r.eachPair(val, func(k, v *yaml.Node) error { return r.readNested(spelling, group, k, v) })
 	}
-	name, ok := r.resolve(key.Value)
+	name, ok := r.resolve(spelling)
 	switch {
-	case key.Value == "discovery-config":
+	case spelling == "discovery-config":
 		return r.eachPair(val, r.readDiscovery)
 	case name == configFile && !isEmpty(val):
 		return r.errorAt(key, "one configuration file cannot name another")
 	case !ok:
-		known := slices.AppendSeq(r.spellings(func(s string) string { return s }), maps.Keys(fileGroups))
-		return r.errorAt(key, "unknown setting %q%s", key.Value, suggest(key.Value, known))
+		return r.skipUnknown(key)
 	}
 	return r.assign(name, key, val)
 }
 
+// skipUnknown passes over a key, as etcd does: installers write keys of their own
+// and of other releases. It refuses what looks like a slip in a setting without
+// which the member could serve the wrong data, or serve it to anyone.
+func (r *fileReader) skipUnknown(key *yaml.Node) error {
+	vital := []string{"client-transport-security", "peer-transport-security"}
+	for _, s := range slices.Concat(r.memberSettings(), r.clusterSettings(), r.tlsSettings(), r.authSettings()) {
+		vital = append(vital, s.name)
+	}
+	hint := suggest(key.Value, slices.AppendSeq(r.spellings(func(s string) string { return s }), maps.Keys(fileGroups)))
+	if hint != "" && hint == suggest(key.Value, vital) {
+		return r.errorAt(key, "unknown setting %q%s", key.Value, hint)
+	}
+	r.warnAt(key, "ignoring unknown setting %q%s", key.Value, hint)
+	return nil
+}
+
 func (r *fileReader) readNested(title string, group map[string]string, key, val *yaml.Node) error {
-	name, ok := group[key.Value]
+	name, ok := group[strings.ToLower(key.Value)]
 	switch {
 	case !ok:
-		return r.errorAt(key, "%s has no setting %q%s", title, key.Value, suggest(key.Value, slices.Collect(maps.Keys(group))))
+		if hint := suggest(key.Value, slices.Collect(maps.Keys(group))); hint != "" {
+			return r.errorAt(key, "%s has no setting %q%s", title, key.Value, hint)
+		}
+		r.warnAt(key, "ignoring unknown setting %q of %s", key.Value, title)
+		return nil
 	case name == "":
 		r.ignored = append(r.ignored, title+"."+key.Value)
 		return nil
@@ -172,7 +198,7 @@ func (r *fileReader) readNested(title string, group map[string]string, key, val 
 	return r.assign(name, key, val)
 }
 
-// readDiscovery refuses the two keys that would turn the discovery service on.
+// readDiscovery picks out the two keys that would turn the discovery service on.
 func (r *fileReader) readDiscovery(key, val *yaml.Node) error {
 	if key.Value == "endpoints" || key.Value == "token" {
 		return r.assign("discovery-"+key.Value, key, val)
@@ -183,6 +209,10 @@ func (r *fileReader) readDiscovery(key, val *yaml.Node) error {
 
 func (r *fileReader) assign(name string, key, val *yaml.Node) error {
 	text, err := flagText(r.values[name].kind, val)
+	if errors.Is(err, errNanoseconds) {
+		r.warnAt(key, "ignoring %s: %v", key.Value, err)
+		return nil
+	}
 	if err != nil {
 		return r.errorAt(key, "%s: %w", key.Value, err)
 	}
@@ -240,7 +270,7 @@ func scalarText(k kind, s string) (string, error) {
 	}
 	// etcd's files count nanoseconds. Nobody means that by a small number.
 	if 0 < nanos && nanos < int64(time.Millisecond) {
-		return "", fmt.Errorf("%s would mean nanoseconds; add a unit, as in %ds", s, nanos)
+		return "", fmt.Errorf("%s %w; add a unit, as in %ds", s, errNanoseconds, nanos)
 	}
 	return time.Duration(nanos).String(), nil
 }

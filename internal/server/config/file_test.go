@@ -97,9 +97,7 @@ func TestFileErrorsNameTheLine(t *testing.T) {
 		"name: [a, b]":                                      "c.yaml:1: name: want a single value",
 		"name: “a”":                                         "c.yaml:1: name: “a” has typographic quotes",
 		"cors: &a [*a]":                                     "c.yaml:1: cors: want a list of plain values",
-		"grpc-keepalive-timeout: 20":                        "c.yaml:1: grpc-keepalive-timeout: 20 would mean nanoseconds; add a unit, as in 20s",
 		"peer-transport-security:\n  client-cert-aut: true": "c.yaml:2: peer-transport-security has no setting \"client-cert-aut\"; did you mean client-cert-auth?",
-		"discovery-config:\n  endpoints: [a]":               "c.yaml:2: endpoints: cannot use \"a\": Tenure has no discovery service",
 		"config-file: other":                                "c.yaml:1: one configuration file cannot name another",
 	} {
 		t.Run(want, func(t *testing.T) {

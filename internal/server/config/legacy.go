@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -31,12 +32,14 @@ var ignoredSettings = []ignoredGroup{
 	{"members time their own links and first election",
 		[]string{"raft-read-timeout", "raft-write-timeout", "wait-cluster-ready-timeout"},
 		[]string{"initial-election-tick-advance"}},
+	{"every election begins with a pre-vote",
+		nil, []string{"pre-vote"}},
 	{"there is no v2 API, proxy or downgrade",
 		[]string{
 			"v2-deprecation", "enable-v2v3", "downgrade-check-time", "proxy-failure-wait", "proxy-refresh-interval",
 			"proxy-dial-timeout", "proxy-write-timeout", "proxy-read-timeout",
 		},
-		[]string{"enable-v2"}},
+		[]string{"enable-v2", "next-cluster-version-compatible"}},
 	{"there is no discovery service to tune",
 		[]string{
 			"discovery-fallback", "discovery-proxy", "discovery-dial-timeout", "discovery-request-timeout",
@@ -50,44 +53,52 @@ var ignoredSettings = []ignoredGroup{
 		[]string{
 			"cluster-active-size", "cluster-remove-delay", "cluster-sync-interval", "config", "force", "max-result-buffer",
 			"max-retry-attempts", "peer-heartbeat-interval", "peer-election-timeout", "retry-interval", "snapshot", "v", "vv",
+			"test.coverprofile", "test.outputdir",
 		}, nil},
 }
 
-// A refusal is a setting that bears on safety or clustering and cannot be
-// honoured. Only the harmless value, if there is one, is accepted.
-type refusal struct {
-	name     string
-	kind     kind
-	harmless string
-	reason   string
-}
+const (
+	noDiscovery = "Tenure has no discovery service; use --initial-cluster or --discovery-srv"
+	noProxy     = "Tenure cannot run as a proxy; point clients at the members"
+)
 
-const noDiscovery = "Tenure has no discovery service; use --initial-cluster or --discovery-srv"
+// discoverySettings turn on etcd's discovery service. They stay in a unit file
+// long after the first start, so they stop only a member that has no data.
+var discoverySettings = []string{"discovery", "discovery-endpoints", "discovery-token"}
 
-var refusedSettings = []refusal{
-	{"discovery", kindText, "", noDiscovery},
-	{"discovery-endpoints", kindList, "", noDiscovery},
-	{"discovery-token", kindText, "", noDiscovery},
-	{"proxy", kindText, "off", "Tenure cannot run as a proxy; point clients at the members"},
-	{"pre-vote", kindBool, "true", "Tenure always holds a pre-vote before an election; remove the setting"},
-}
-
-func (r refusal) check(s string) error {
-	if on, err := parseBool(s); err == nil && r.kind == kindBool {
-		s = fmt.Sprint(on)
-	}
-	if s != r.harmless {
-		return errors.New(r.reason)
+func refuseProxy(mode string) error {
+	if mode != "off" {
+		return errors.New(noProxy)
 	}
 	return nil
+}
+
+// A substitute stands in for values that etcd takes and Tenure's setting does not.
+type substitute struct {
+	instead *regexp.Regexp
+	use     string
+}
+
+var anyCount = regexp.MustCompile(`^[0-9]+$`)
+
+var substitutes = map[string]substitute{
+	"auth-token-ttl":            {anyCount, "300"},
+	"bcrypt-cost":               {anyCount, "10"},
+	"log-level":                 {regexp.MustCompile(`(?i)^dpanic$`), "panic"},
+	"max-request-bytes":         {anyCount, "1GiB"},
+	"max-txn-ops":               {anyCount, fmt.Sprint(maxInt32)},
+	"self-signed-cert-validity": {anyCount, "1000"},
+	"snapshot-catchup-entries":  {anyCount, fmt.Sprint(int64(unbounded))},
+	"snapshot-count":            {anyCount, fmt.Sprint(int64(unbounded))},
 }
 
 // formerNames maps old spellings to settings. Besides these, any setting may
 // carry the prefix "experimental-", as many did before etcd 3.6.
 var formerNames = map[string]string{
-	"log-output":   "log-outputs",
-	"ca-file":      "trusted-ca-file",
-	"peer-ca-file": "peer-trusted-ca-file",
+	"log-output":                "log-outputs",
+	"ca-file":                   "trusted-ca-file",
+	"peer-ca-file":              "peer-trusted-ca-file",
+	"snapshot-catch-up-entries": "snapshot-catchup-entries",
 }
 
 // gateSwitches maps the flags of etcd 3.4 to 3.6, less "experimental-", to the
@@ -103,7 +114,7 @@ var gateSwitches = map[string]string{
 }
 
 var ignoredGates = []string{
-	"AllBeta", "FastLeaseKeepAlive", "LeaseCheckpoint", "LeaseCheckpointPersist",
+	"AllAlpha", "AllBeta", "FastLeaseKeepAlive", "LeaseCheckpoint", "LeaseCheckpointPersist",
 	"PriorityRequest", "StopGRPCServiceOnDefrag", "TxnModeWriteWithSharedBuffer",
 }
 
@@ -129,10 +140,8 @@ func (d *draft) setGate(name, state string) error {
 		d.InitialCorruptCheck = on
 	case name == "CompactHashCheck":
 		d.compactHashCheck = on
-	case name == "SetMemberLocalAddr" || name == "AllAlpha":
-		if on {
-			return errors.New("SetMemberLocalAddr is not supported: the routing table picks the address that a member dials from")
-		}
+	case name == "SetMemberLocalAddr":
+		d.DialFromPeerURL = on
 	case slices.Contains(ignoredGates, name):
 		d.ignored = append(d.ignored, name)
 	default:
@@ -156,9 +165,14 @@ func (d *draft) addLegacy(values map[string]value) {
 			}}
 		}
 	}
-	for _, r := range refusedSettings {
-		values[r.name] = value{r.kind, r.check}
+	for _, name := range discoverySettings {
+		values[name] = value{kindList, func(string) error {
+			d.discoveryService = max(d.discoveryService, name)
+			d.ignored = append(d.ignored, name)
+			return nil
+		}}
 	}
+	values["proxy"] = value{kindText, refuseProxy}
 	for name, gate := range gateSwitches {
 		values[name] = value{kindBool, func(s string) error { return d.setGate(gate, s) }}
 	}

@@ -113,7 +113,12 @@ func last(given []assignment, name string) (assignment, bool) {
 
 func (l loader) apply(given []assignment) error {
 	for _, a := range given {
-		if err := l.values[a.name].set(a.text); err != nil {
+		err := l.values[a.name].set(a.text)
+		if s, ok := substitutes[a.name]; err != nil && ok && s.instead.MatchString(a.text) {
+			l.warnf("%s cannot be %s; using %s", flagName(a.name), a.text, s.use)
+			err = l.values[a.name].set(s.use)
+		}
+		if err != nil {
 			return fmt.Errorf("%s: cannot use %q: %w", a.source, a.text, err)
 		}
 	}
@@ -246,5 +251,7 @@ func (l loader) warnUnused(given []assignment) {
 }
 
 func (d *draft) warnf(format string, args ...any) {
-	d.Warnings = append(d.Warnings, fmt.Sprintf(format, args...))
+	if warning := fmt.Sprintf(format, args...); !slices.Contains(d.Warnings, warning) {
+		d.Warnings = append(d.Warnings, warning)
+	}
 }

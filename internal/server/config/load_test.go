@@ -108,43 +108,38 @@ func TestFlagsMeanWhatTheyDoInEtcd(t *testing.T) {
 
 func TestBadFlagsAreRefusedWithTheCause(t *testing.T) {
 	for args, want := range map[string]string{
-		"--data-dri=x":                                "did you mean --data-dir?",
-		"--listen_client_urls=x":                      "did you mean --listen-client-urls?",
-		"--name":                                      "--name needs a value",
-		"--name --data-dir=x":                         "--name needs a value",
-		"--auto-tls true":                             "--FLAG=true",
-		"--client-cert-auth=":                         "want true or false",
-		"--snapshot-count=-1":                         "of at least 0",
-		"--cache-bytes=9999999999TiB":                 "want a number of bytes",
-		"--cache-bytes=1.5":                           "want a number of bytes",
-		"--grpc-keepalive-timeout=20":                 "with its unit",
-		"--heartbeat-interval=0":                      "from 1 to 50000",
-		"--heartbeat-interval=201":                    "at least five times",
-		"--auto-compaction-retention=-1":              "want a number of hours",
-		"--auto-compaction-retention=9999999999":      "want a number of hours",
-		"--listen-client-urls=127.0.0.1:1":            "not a URL",
-		"--listen-client-urls=localhost:1":            "must start with http://",
-		"--listen-client-urls=http://localhost":       "needs a host and a port",
-		"--listen-client-urls=http://example.test:1":  "needs an IP address",
-		"--advertise-client-urls=http://a:1/v3":       "must not have a path",
-		"--listen-peer-urls=https://127.0.0.1:1":      "needs --peer-cert-file and --peer-key-file, or --peer-auto-tls",
-		"--listen-metrics-urls=https://127.0.0.1:1":   "needs --cert-file",
-		"--cert-file=c":                               "--cert-file and --key-file must be set together",
-		"--cipher-suites=ROT13":                       "ROT13",
-		"--initial-cluster=http://a:1":                "NAME=URL",
-		"--initial-cluster=a=http://a:1,b=http://a:1": "the same URL",
-		"--enable-log-rotation":                       "exactly one file",
-		`--log-rotation-config-json={"max":1}`:        "unknown field",
-		"--feature-gates=InitialCoruptCheck=true":     "did you mean InitialCorruptCheck?",
-		"--feature-gates=SetMemberLocalAddr=true":     "SetMemberLocalAddr is not supported",
-		"--discovery-endpoints=a:1":                   "no discovery service",
-		"--proxy=on":                                  "cannot run as a proxy",
-		"--pre-vote=false":                            "always holds a pre-vote",
+		"--data-dri=x":                                           "did you mean --data-dir?",
+		"--listen_client_urls=x":                                 "did you mean --listen-client-urls?",
+		"--name":                                                 "--name needs a value",
+		"--name --data-dir=x":                                    "--name needs a value",
+		"--auto-tls true":                                        "--FLAG=true",
+		"--client-cert-auth=":                                    "want true or false",
+		"--snapshot-count=-1":                                    "of at least 0",
+		"--cache-bytes=9999999999TiB":                            "want a number of bytes",
+		"--cache-bytes=1.5":                                      "want a number of bytes",
+		"--grpc-keepalive-timeout=20":                            "with its unit",
+		"--heartbeat-interval=0":                                 "from 1 to 50000",
+		"--heartbeat-interval=201":                               "at least five times",
+		"--auto-compaction-retention=-1":                         "want a number of hours",
+		"--auto-compaction-retention=9999999999":                 "want a number of hours",
+		"--listen-client-urls=127.0.0.1:1":                       "not a URL",
+		"--listen-client-urls=localhost:1":                       "must start with http://",
+		"--listen-client-urls=http://localhost":                  "needs a host and a port",
+		"--listen-client-urls=http://example.test:1":             "needs an IP address",
+		"--advertise-client-urls=http://a:1/v3":                  "must not have a path",
+		"--listen-peer-urls=https://127.0.0.1:1":                 "needs --peer-cert-file and --peer-key-file, or --peer-auto-tls",
+		"--listen-metrics-urls=https://127.0.0.1:1":              "needs --cert-file",
+		"--cert-file=c --listen-client-urls=https://127.0.0.1:1": "--cert-file and --key-file must be set together",
+		"--cipher-suites=ROT13":                                  "ROT13",
+		"--initial-cluster=http://a:1":                           "NAME=URL",
+		"--initial-cluster=a=http://a:1,b=http://a:1":            "the same URL",
+		"--enable-log-rotation":                                  "exactly one file",
+		"--feature-gates=InitialCoruptCheck=true":                "did you mean InitialCorruptCheck?",
+		"--proxy=on":                                             "cannot run as a proxy",
 
-		"--initial-cluster=a=http://a:1 --discovery-srv=b":               "set only one",
-		"--tls-min-version=TLS1.3 --tls-max-version=TLS1.2":              "newer than",
-		"--peer-cert-allowed-cn=a --peer-cert-allowed-hostname=b":        "set only one",
-		"--auto-compaction-mode=revision --auto-compaction-retention=5m": "number of revisions",
+		"--initial-cluster=a=http://a:1 --discovery-srv=b":                                           "set only one",
+		"--tls-min-version=TLS1.3 --tls-max-version=TLS1.2":                                          "newer than",
+		"--peer-cert-allowed-cn=a --peer-cert-allowed-hostname=b --listen-peer-urls=https://[::1]:1": "set only one",
 	} {
 		t.Run(args, func(t *testing.T) {
 			_, err := Load(strings.Fields(args), nil)
@@ -164,7 +159,7 @@ func TestHelpAndVersionAreRequestsNotSettings(t *testing.T) {
 func TestMeaninglessSettingsGetOneNoticeThatHoldsNoValue(t *testing.T) {
 	c := mustLoad(t, "--enable-v2 --backend-batch-limit 5 --discovery-password=secret --experimental-enable-lease-checkpoint --proxy=off --pre-vote=1 --discovery=",
 		"ETCD_BACKEND_BATCH_LIMIT=5")
-	wantEqual(t, c.Warnings, []string{"these settings have no effect in Tenure: LeaseCheckpoint, backend-batch-limit, discovery-password, enable-v2"})
+	wantEqual(t, c.Warnings, []string{"these settings have no effect in Tenure: LeaseCheckpoint, backend-batch-limit, discovery-password, enable-v2, pre-vote"})
 }
 
 func TestVariableAndFlagMayAgreeButNotDiffer(t *testing.T) {

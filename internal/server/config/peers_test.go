@@ -2,9 +2,11 @@ package config
 
 import (
 	"context"
+	"log/slog"
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"golang.org/x/net/dns/dnsmessage"
@@ -15,6 +17,8 @@ type zone struct {
 	targets map[string][]string
 	hosts   map[string][4]byte
 	failing string
+	// unready, while it holds, makes every name unknown.
+	unready *atomic.Bool
 }
 
 func (z zone) answer(query []byte) ([]byte, error) {
@@ -30,6 +34,9 @@ func (z zone) answer(query []byte) ([]byte, error) {
 	name := strings.TrimSuffix(q.Name.String(), ".")
 	addr, isHost := z.hosts[name]
 	switch {
+	case z.unready != nil && z.unready.Load():
+		m.RCode = dnsmessage.RCodeNameError
+		return m.Pack()
 	case name == z.failing:
 		m.RCode = dnsmessage.RCodeServerFailure
 	case isHost && q.Type == dnsmessage.TypeA:
@@ -109,15 +116,63 @@ func TestPeersMustIncludeThisMember(t *testing.T) {
 		t.Errorf("a name for the same address: %v", err)
 	}
 	for args, want := range map[string]string{
-		"--initial-cluster=you=http://127.0.0.11:2380":                          `no member called "me"`,
-		"--initial-cluster=me=http://b.example.test:2380":                       "but --initial-advertise-peer-urls is",
-		"--initial-cluster=me=http://127.0.0.11:2380,me=http://127.0.0.11:2381": "but --initial-advertise-peer-urls is",
-		"--discovery-srv=absent.test":                                           "there is no SRV record",
-		"--discovery-srv=example.test --discovery-srv-name=two":                 "none is this member's",
-		"--discovery-srv=flaky.test":                                            "server misbehaving",
-		"--discovery-srv=twice.test":                                            "several records",
+		"--initial-cluster=you=http://127.0.0.11:2380":                                  `no member called "me"`,
+		"--initial-cluster=me=http://b.example.test:2380":                               "but --initial-advertise-peer-urls is",
+		"--initial-cluster=me=http://127.0.0.11:2380,me=http://127.0.0.11:2381":         "but --initial-advertise-peer-urls is",
+		"--discovery-srv=absent.test":                                                   "there is no SRV record",
+		"--discovery-srv=example.test --discovery-srv-name=two":                         "none is this member's",
+		"--discovery-srv=flaky.test":                                                    "server misbehaving",
+		"--discovery-srv=twice.test":                                                    "several records",
+		"--initial-cluster=me=http://127.0.0.11:2380,=http://127.0.0.12:2380":           "no name for http://127.0.0.12:2380",
+		"--initial-cluster=you=http://127.0.0.11:2380 --initial-cluster-state=existing": `no member called "me"`,
+		"--discovery=https://discovery.example.test/token":                              "no discovery service",
 	} {
 		_, err := mustLoad(t, me+args).Peers(t.Context(), resolver)
 		wantError(t, err, want)
+	}
+}
+
+// onWrite calls a function for each line of a log.
+type onWrite func()
+
+func (f onWrite) Write(line []byte) (int, error) {
+	f()
+	return len(line), nil
+}
+
+func TestNamesThatDoNotResolveYetAreWaitedFor(t *testing.T) {
+	const me = "--name=me --initial-advertise-peer-urls=http://127.0.0.11:2380 "
+	z := testZone
+	z.unready = new(atomic.Bool)
+	resolver := z.serve(t)
+	log := slog.New(slog.NewTextHandler(onWrite(func() { z.unready.Store(false) }), nil))
+	for _, args := range []string{"--initial-cluster=me=http://a.example.test:2380", "--discovery-srv=example.test"} {
+		z.unready.Store(true)
+		got, err := mustLoad(t, me+args).AwaitPeers(t.Context(), resolver, log)
+		if err != nil {
+			t.Fatalf("%s: %v", args, err)
+		}
+		wantEqual(t, got["me"], []string{"http://a.example.test:2380"})
+	}
+
+	log = slog.New(slog.NewTextHandler(onWrite(func() { t.Fatal("it waits for a name that resolves to another address") }), nil))
+	_, err := mustLoad(t, me+"--initial-cluster=me=http://b.example.test:2380").AwaitPeers(t.Context(), resolver, log)
+	wantError(t, err, "but --initial-advertise-peer-urls is")
+}
+
+func TestAnyPrintedMembershipServesToJoin(t *testing.T) {
+	const me = "--name=me --initial-advertise-peer-urls=http://127.0.0.1:1 --initial-cluster-state=existing --initial-cluster="
+	own := []string{"http://127.0.0.1:1"}
+	other := []string{"http://127.0.0.1:2"}
+	for list, want := range map[string]map[string][]string{
+		"me=http://127.0.0.1:1,=http://127.0.0.1:2":   {"me": own, other[0]: other},
+		"me=http://127.0.0.1:1,me=http://127.0.0.1:2": {"me": own, other[0]: other},
+		"=http://127.0.0.1:1,m0=http://127.0.0.1:2":   {"me": own, "m0": other},
+	} {
+		got, err := mustLoad(t, me+list).Peers(t.Context(), testZone.serve(t))
+		if err != nil {
+			t.Fatalf("%s: %v", list, err)
+		}
+		wantEqual(t, got, want)
 	}
 }

@@ -88,13 +88,11 @@ func legacyTables() string {
 		out += fmt.Sprintf("| %s | %s |\n", code(slices.Concat(g.valued, g.switches)...), g.reason)
 	}
 	out += fmt.Sprintf("| The feature gates %s | they switch parts of etcd that Tenure does not have |\n", code(ignoredGates...))
-	out += "\n## Refused\n\n| Setting | Why |\n|---|---|\n"
-	for _, r := range refusedSettings {
-		name := code(r.name)
-		if r.harmless != "" {
-			name += ", unless " + code(r.harmless)
-		}
-		out += fmt.Sprintf("| %s | %s |\n", name, r.reason)
+	out += "\n## Replaced with a warning\n\netcd takes values of these that are out of Tenure's range.\n\n| Setting | Value used instead |\n|---|---|\n"
+	for _, name := range slices.Sorted(maps.Keys(substitutes)) {
+		out += fmt.Sprintf("| %s | %s |\n", code(name), code(substitutes[name].use))
 	}
-	return out + "| The feature gate `SetMemberLocalAddr`, and so `AllAlpha` | the routing table picks the address that a member dials from |\n"
+	out += "\n## Refused\n\n| Setting | Why |\n|---|---|\n"
+	out += fmt.Sprintf("| %s, while the member has no data | %s |\n", code(discoverySettings...), noDiscovery)
+	return out + fmt.Sprintf("| `proxy`, unless `off` | %s |\n", noProxy)
 }

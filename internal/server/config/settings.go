@@ -84,7 +84,7 @@ func (d *draft) storageSettings() []setting {
 		{"snapshot-catchup-entries", number(&d.CatchUpEntries, 0, unbounded), "5000", "Log entries that a truncation keeps, so that a slow member needs no snapshot. 0 means the default."},
 		{"corrupt-check-time", duration(&d.CorruptCheckInterval), "0s", "Time between comparisons of the members' hashes. A mismatch raises CORRUPT. 0s means never."},
 		{"compact-hash-check-time", duration(&d.compactHashCheckInterval), "1m", "Time between those comparisons when the CompactHashCheck gate is on and --corrupt-check-time is 0s."},
-		{"feature-gates", value{kindList, d.setGates}, "", "Switches as NAME=BOOL. InitialCorruptCheck compares hashes with the other members before serving, and CompactHashCheck compares them periodically."},
+		{"feature-gates", value{kindList, d.setGates}, "", "Switches as NAME=BOOL. InitialCorruptCheck compares hashes with the other members before serving, CompactHashCheck compares them periodically, and SetMemberLocalAddr dials the other members from the advertised peer address."},
 	}
 }
 

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -9,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/tenure-db/tenure/internal/address"
 )
 
 func isUnix(u url.URL) bool   { return u.Scheme == "unix" || u.Scheme == "unixs" }
@@ -50,13 +53,15 @@ func parseURLs(s string) ([]url.URL, error) {
 		if err != nil {
 			return nil, err
 		}
-		urls = append(urls, u)
+		if !slices.ContainsFunc(urls, func(other url.URL) bool { return address.Same(other.String(), u.String()) }) {
+			urls = append(urls, u)
+		}
 	}
 	if len(urls) == 0 {
 		return nil, errors.New("want at least one URL")
 	}
 	slices.SortFunc(urls, func(a, b url.URL) int { return strings.Compare(a.String(), b.String()) })
-	return slices.Compact(urls), nil
+	return urls, nil
 }
 
 // listenURLs refuses host names, because what a name resolves to can change
@@ -85,24 +90,31 @@ func advertisedURLs(p *[]string) value {
 }
 
 // ParseCluster reads the syntax of --initial-cluster, NAME=URL,NAME=URL. A
-// name that is repeated gets several URLs, sorted.
+// name that is repeated gets several URLs, sorted. etcd's tools print no name for
+// a member that has yet to start, which therefore goes by its URL.
 func ParseCluster(s string) (map[string][]string, error) {
 	cluster := map[string][]string{}
 	owners := map[string]string{}
 	for _, item := range split(s) {
 		name, raw, ok := strings.Cut(item, "=")
 		name = strings.TrimSpace(name)
-		if !ok || name == "" {
+		if !ok {
 			return nil, fmt.Errorf("%q is not of the form NAME=URL", item)
 		}
 		u, err := parseURL(strings.TrimSpace(raw))
 		if err != nil {
 			return nil, err
 		}
-		if owner, taken := owners[u.String()]; taken {
+		name = cmp.Or(name, u.String())
+		endpoint := address.Canonical(u.String())
+		owner, taken := owners[endpoint]
+		if owner == name {
+			continue
+		}
+		if taken {
 			return nil, fmt.Errorf("%q and %q have the same URL, %s", owner, name, &u)
 		}
-		owners[u.String()] = name
+		owners[endpoint] = name
 		cluster[name] = append(cluster[name], u.String())
 		slices.Sort(cluster[name])
 	}

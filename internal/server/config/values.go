@@ -161,7 +161,15 @@ func size[T integer](p *T, lo, hi int64) value {
 	})
 }
 
-func duration(p *time.Duration) value { return parsed(kindDuration, p, parseDuration) }
+// duration takes a negative value for zero, as etcd does.
+func duration(p *time.Duration) value {
+	return parsed(kindDuration, p, func(s string) (time.Duration, error) {
+		if d, err := time.ParseDuration(s); err == nil && d < 0 {
+			return 0, nil
+		}
+		return parseDuration(s)
+	})
+}
 
 func parseDuration(s string) (time.Duration, error) {
 	d, err := time.ParseDuration(s)
