@@ -53,7 +53,11 @@ func serve(root *cobra.Command, args []string) error {
 		return nil
 	case err != nil:
 		// Once for the log's readers, and once, from main, for whoever is at the terminal.
-		logger.Log(ctx, logging.LevelFatal, "member stopped", "error", err)
+		level := logging.LevelExit
+		if errors.Is(err, server.ErrMustRejoin) {
+			level = logging.LevelFatal
+		}
+		logger.Log(ctx, level, "member stopped", "error", err)
 	}
 	return err
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
-	"net/http"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
@@ -81,7 +80,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	n.ctx, n.halt = context.WithCancelCause(context.Background())
 	n.stop = sync.OnceValue(n.shutDown)
 	n.metrics = newMetrics(cfg.Metrics)
-	n.port = peer.Listen(cfg.PeerListeners, http.NotFoundHandler(), cfg.Logger)
+	n.port = peer.Listen(cfg.PeerListeners, n.peerPages(), cfg.Logger)
 	if err := n.start(ctx); err != nil {
 		n.halt(err)
 		n.port.Close()

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/tenure-db/tenure/internal/address"
 	"github.com/tenure-db/tenure/internal/node/peer"
 	"github.com/tenure-db/tenure/internal/node/replica"
 	"github.com/tenure-db/tenure/internal/state"
@@ -121,7 +123,7 @@ func (n *Node) findIdentity(ctx context.Context) (founded *member.Cluster, err e
 	if err != nil {
 		return nil, err
 	}
-	self, listed := n.findSelf(cluster)
+	self, listed := n.findSelf(ctx, cluster)
 	if !listed {
 		return nil, fmt.Errorf("--initial-cluster has no member with this one's peer URLs %q", n.cfg.PeerURLs)
 	}
@@ -141,10 +143,20 @@ func (n *Node) findIdentity(ctx context.Context) (founded *member.Cluster, err e
 	return founded, nil
 }
 
-func (n *Node) findSelf(c *member.Cluster) (member.Member, bool) {
-	own := slices.Sorted(slices.Values(n.cfg.PeerURLs))
+// findSelf knows this member by its peer URLs, however they are spelled. They may
+// be those of its settings, or those that the initial cluster has for its name.
+func (n *Node) findSelf(ctx context.Context, c *member.Cluster) (member.Member, bool) {
 	for _, m := range c.Members {
-		if slices.Equal(own, slices.Sorted(slices.Values(m.PeerURLs))) {
+		if address.SameSet(m.PeerURLs, n.cfg.PeerURLs) || address.SameSet(m.PeerURLs, n.cfg.InitialCluster[n.cfg.Name]) {
+			return m, true
+		}
+	}
+	// DNS may be stale, so it can only lead to a place that nobody has taken.
+	for _, m := range c.Members {
+		if m.Started() {
+			continue
+		}
+		if same, _ := address.Match(ctx, nil, m.PeerURLs, n.cfg.PeerURLs); same {
 			return m, true
 		}
 	}
@@ -153,17 +165,21 @@ func (n *Node) findSelf(c *member.Cluster) (member.Member, bool) {
 
 // awaitAddition returns the running cluster once it lists this member.
 func (n *Node) awaitAddition(ctx context.Context) (*member.Cluster, error) {
-	for deadline := time.Now().Add(joinTimeout); ; time.Sleep(100 * time.Millisecond) {
+	for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
 		accounts, err := n.askOthers(ctx, joinTimeout)
 		for _, c := range accounts {
-			if _, listed := n.findSelf(c); listed {
+			if _, listed := n.findSelf(ctx, c); listed {
 				return c, nil
 			}
 		}
+		_, unresolved := errors.AsType[*net.DNSError](err)
 		switch {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
-		case time.Now().Before(deadline):
+		case time.Since(began) < joinTimeout:
+		case unresolved && len(accounts) == 0 && time.Since(began) < address.DNSPatience:
+			n.logger.Warn("waiting for DNS", "error", err)
+			time.Sleep(time.Second)
 		case len(accounts) > 0:
 			return nil, fmt.Errorf("the cluster has no member with the peer URLs %q: run `etcdctl member add` first", n.cfg.PeerURLs)
 		default:

@@ -19,6 +19,10 @@ import (
 // a leader that has died behind one within 300 ms.
 const proxyBlip = 125 * time.Millisecond
 
+// ErrMustRejoin is part of why a member stops once its cluster has shown that the
+// data directory lacks votes or writes that the member has acknowledged.
+var ErrMustRejoin = errors.New("it cannot vote safely under its old ID")
+
 func (n *Node) newTransport(l *loop) *peer.Transport {
 	return peer.New(peer.Config{
 		Self: wire.Hello{
@@ -65,7 +69,7 @@ func (n *Node) refused(cause error) {
 
 // mustRejoin tells the operator of a member that lost data what to do.
 func (n *Node) mustRejoin(cause error) error {
-	return fmt.Errorf("%w; it cannot vote safely under its old ID, so replace it: %s", cause, n.rejoinSteps())
+	return fmt.Errorf("%w; %w, so replace it: %s", cause, ErrMustRejoin, n.rejoinSteps())
 }
 
 func (n *Node) sendSnapshot(m *raftpb.Message) {

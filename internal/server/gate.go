@@ -54,6 +54,7 @@ func clientConnectionLimit(memoryLimit int64) int64 {
 // gate accepts one kind of connection, keeps their number under a limit, and
 // hands each to the server for its protocol.
 type gate struct {
+	name  string
 	limit int64
 	log   *slog.Logger
 
@@ -67,7 +68,7 @@ type gate struct {
 }
 
 func newGate(name string, limit int64, log *slog.Logger, reg prometheus.Registerer) *gate {
-	g := &gate{limit: limit, log: log.With("listener", name), warnings: rate.NewLimiter(rate.Every(time.Second), 1)}
+	g := &gate{name: name, limit: limit, log: log.With("listener", name), warnings: rate.NewLimiter(rate.Every(time.Second), 1)}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	metrics := promauto.With(reg)
 	labels := prometheus.Labels{"listener": name}
@@ -144,7 +145,7 @@ func (g *gate) admit(c *conn, s *socket, to routes, full bool) {
 	case errors.Is(err, errSilent): // a TCP health check, not worth a line
 	case err != nil:
 		g.failed.Inc()
-		g.warn("rejected a connection", "remote", c.RemoteAddr().String(), "error", err)
+		g.warn("rejected connection on "+g.name+" endpoint", "remote-addr", c.RemoteAddr().String(), "error", err)
 	case full:
 		refuse(ready, queue == to.grpc)
 	case keep() && queue.Offer(ctx, ready) == nil:

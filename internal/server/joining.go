@@ -20,7 +20,7 @@ import (
 // findCluster tells a member with no data which cluster to found or to enter.
 func (s *Server) findCluster(ctx context.Context, member *node.Config) (err error) {
 	if len(s.cfg.Joining.URLs) == 0 {
-		member.InitialCluster, err = s.cfg.Peers(ctx, nil)
+		member.InitialCluster, err = s.cfg.AwaitPeers(ctx, nil, s.log)
 		return err
 	}
 	member.Join = false
@@ -64,7 +64,9 @@ func (s *Server) join(ctx context.Context, member *node.Config) (err error) {
 	self := wire.JoinRequest{Name: member.Name, PeerURLs: member.PeerURLs, DiskID: datadir.NewDiskID()}
 	admission, err := join.Ask(ctx, join.Options{
 		Self: self, URLs: others, User: settings.User, Password: settings.Password, Logger: s.log,
-		Dial: func(ctx context.Context, url string) (net.Conn, error) { return dialURL(ctx, url, secure) },
+		Dial: func(ctx context.Context, url string) (net.Conn, error) {
+			return dialURL(ctx, new(net.Dialer), url, secure)
+		},
 	})
 	if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -80,6 +81,8 @@ type side struct {
 
 func (s side) automatic() bool { return s.Auto && s.CertFile == "" }
 
+func (s side) isUsed() bool { return slices.ContainsFunc(s.urls, isSecure) }
+
 func (n *network) sides() []side {
 	cfg := n.cfg
 	return []side{
@@ -88,30 +91,42 @@ func (n *network) sides() []side {
 	}
 }
 
+// loadCertificates lets a mistake pass if no URL depends on it. Installers name
+// certificate files whether or not TLS is turned on.
 func (n *network) loadCertificates() error {
 	for _, s := range n.sides() {
-		if s.automatic() {
-			if s.name == "peer" && (s.ClientCertAuth || s.TrustedCAFile != "") {
-				return errors.New("--peer-auto-tls makes certificates that no CA has signed, " +
-					"so it cannot be combined with --peer-client-cert-auth or --peer-trusted-ca-file")
-			}
+		err := n.loadGiven(s)
+		if err == nil {
 			continue
 		}
-		if i := slices.IndexFunc(s.urls, isSecure); i >= 0 && s.CertFile == "" {
-			return fmt.Errorf("%s needs %[2]scert-file and %[2]skey-file, or %[2]sauto-tls", &s.urls[i], s.flagPrefix)
-		}
-		if err := n.loadSide(s, false); err != nil {
+		if s.isUsed() {
 			return err
 		}
+		n.log.Warn("ignoring TLS settings that no URL needs", "error", err)
+		*s.source = tlsconf.Unusable(err)
 	}
 	return nil
+}
+
+func (n *network) loadGiven(s side) error {
+	if s.automatic() {
+		if s.name == "peer" && (s.ClientCertAuth || s.TrustedCAFile != "") {
+			return errors.New("--peer-auto-tls makes certificates that no CA has signed, " +
+				"so it cannot be combined with --peer-client-cert-auth or --peer-trusted-ca-file")
+		}
+		return nil
+	}
+	if i := slices.IndexFunc(s.urls, isSecure); i >= 0 && s.CertFile == "" {
+		return fmt.Errorf("%s needs %[2]scert-file and %[2]skey-file, or %[2]sauto-tls", &s.urls[i], s.flagPrefix)
+	}
+	return n.loadSide(s, false)
 }
 
 // generateCertificates is a separate step because it writes to the data
 // directory, which must have been opened, and so found to be ours.
 func (n *network) generateCertificates() error {
 	for _, s := range n.sides() {
-		if !s.automatic() {
+		if !s.automatic() || *s.source != nil {
 			continue
 		}
 		var hosts []string
@@ -149,10 +164,31 @@ func (n *network) loadSide(s side, selfSigned bool) (err error) {
 	return nil
 }
 
+// logServing names each client socket in etcd's words, which scripts wait for.
+func (n *network) logServing() {
+	announce := func(sockets []*socket, traffic string) {
+		for _, s := range sockets {
+			log := n.log.With("traffic", traffic, "address", s.Addr().String())
+			if s.secure {
+				log.Info("serving client traffic securely")
+			}
+			if s.plain {
+				log.Info("serving client traffic insecurely; this is strongly discouraged!")
+			}
+		}
+	}
+	if len(n.httpClients) == 0 {
+		announce(n.clients, "grpc+http")
+		return
+	}
+	announce(n.clients, "grpc")
+	announce(n.httpClients, "http")
+}
+
 // acceptPeers returns listeners that yield the connections of all peer
 // sockets, secured and checked.
 func (n *network) acceptPeers() []net.Listener {
-	to := routes{tls: n.peerTLS, grpc: connqueue.New(), http: connqueue.New()}
+	to := routes{tls: n.peerTLS, grpc: connqueue.New(), http: connqueue.New(), preferHTTP1: true}
 	if !n.cfg.PeerTLS.SkipClientSANVerification {
 		to.check = tlsconf.CheckAddress
 	}
@@ -161,22 +197,26 @@ func (n *network) acceptPeers() []net.Listener {
 }
 
 func (n *network) dialPeer(ctx context.Context, peerURL string) (net.Conn, error) {
-	return dialURL(ctx, peerURL, n.peerTLS.Client)
+	dialer := new(net.Dialer)
+	if n.cfg.DialFromPeerURL && strings.HasPrefix(peerURL, "http") {
+		dialer.LocalAddr = firstIP(n.cfg.AdvertisePeerURLs)
+	}
+	return dialURL(ctx, dialer, peerURL, n.peerTLS.Client)
 }
 
 // dialURL asks secure for the TLS settings, if the URL needs any.
-func dialURL(ctx context.Context, rawURL string, secure func(host string) *tls.Config) (net.Conn, error) {
+func dialURL(ctx context.Context, dialer *net.Dialer, rawURL string, secure func(host string) *tls.Config) (net.Conn, error) {
 	u, err := url.Parse(rawURL)
 	if err != nil {
 		return nil, err
 	}
 	kind, address := socketAddress(*u)
 	if !isSecure(*u) {
-		return new(net.Dialer).DialContext(ctx, kind, address)
+		return dialer.DialContext(ctx, kind, address)
 	}
 	host := u.Hostname()
 	if host == "" {
 		host = "localhost" // a Unix socket named by its path
 	}
-	return (&tls.Dialer{Config: secure(host)}).DialContext(ctx, kind, address)
+	return (&tls.Dialer{NetDialer: dialer, Config: secure(host)}).DialContext(ctx, kind, address)
 }

@@ -184,11 +184,7 @@ func (p *probes) unhealthyReason(ctx context.Context, excusedAlarms []string, se
 }
 
 func serveVersion(w http.ResponseWriter, _ *http.Request) {
-	writeJSON(w, http.StatusOK, struct {
-		Server  string `json:"etcdserver"`
-		Cluster string `json:"etcdcluster"`
-		Storage string `json:"storage"`
-	}{version.Etcd, version.Etcd, version.Etcd})
+	writeJSON(w, http.StatusOK, json.RawMessage(version.EtcdJSON))
 }
 
 func writeJSON(w http.ResponseWriter, code int, body any) {

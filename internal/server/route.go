@@ -23,6 +23,9 @@ type routes struct {
 	tls        *tlsconf.Source
 	// check, if set, may refuse a connection after its TLS handshake.
 	check func(context.Context, *tls.Conn) error
+	// preferHTTP1 is for a port that takes all HTTP/2 for gRPC. A web client that
+	// offers both versions must be given the older.
+	preferHTTP1 bool
 }
 
 const (
@@ -64,6 +67,9 @@ func (to routes) routeTLS(ctx context.Context, c *conn) (net.Conn, *connqueue.Qu
 		MinVersion: tls.VersionTLS12,
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			onlyH2 = slices.Contains(hello.SupportedProtos, "h2") && !slices.Contains(hello.SupportedProtos, "http/1.1")
+			if to.preferHTTP1 {
+				return to.tls.Server("http/1.1", "h2"), nil
+			}
 			return to.tls.Server("h2", "http/1.1"), nil
 		},
 	})

@@ -39,6 +39,9 @@ const (
 // ErrRemoved is why a member stops once it has been removed from its cluster.
 var ErrRemoved = node.ErrRemoved
 
+// ErrMustRejoin is why a member stops whose cluster goes on without its data.
+var ErrMustRejoin = node.ErrMustRejoin
+
 var errClusterStopping = errors.New("the whole cluster is stopping")
 
 // Options is what a member takes from its process, beside its settings.
@@ -85,6 +88,7 @@ func Start(ctx context.Context, cfg *config.Config, opts Options) (*Server, erro
 	}
 	if err := s.startParts(ctx, opts.FS); err != nil {
 		askToStop(err)
+		s.logVerdict(err)
 		return nil, errors.Join(err, s.stopParts())
 	}
 	go s.run(life)
@@ -143,14 +147,23 @@ func (s *Server) run(life context.Context) {
 	}
 	cause := s.node.Err()
 	stopErr := s.stopParts()
-	if errors.Is(cause, ErrRemoved) {
-		s.log.Warn("this member was removed from the cluster; its data directory cannot be used again")
-	}
+	s.logVerdict(cause)
 	// A member that failed often cannot stop cleanly either, and the first
 	// failure is the one worth reading.
 	s.err = cmp.Or(cause, stopErr)
 	if s.err == nil {
 		s.log.Info("stopped")
+	}
+}
+
+// logVerdict says so if the cluster has refused this data directory for good. The
+// words are etcd's, on which Bitnami's start script deletes it and joins afresh.
+func (s *Server) logVerdict(cause error) {
+	switch {
+	case errors.Is(cause, ErrRemoved):
+		s.log.Warn("the member has been permanently removed from the cluster; its data directory cannot be used again")
+	case errors.Is(cause, ErrMustRejoin):
+		s.log.Warn("ignored streaming request; ID mismatch: the cluster knows this member with other data than its directory holds")
 	}
 }
 
@@ -168,6 +181,7 @@ func (s *Server) serve(life context.Context) {
 	}
 	s.log.Info("ready to serve client requests", "urls", s.cfg.AdvertiseClientURLs)
 	s.front.openAPI()
+	s.front.network.logServing()
 
 	select {
 	case <-s.node.Done():

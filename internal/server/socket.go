@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"net"
+	"net/netip"
 	"net/url"
 	"os"
 	"strings"
@@ -90,4 +91,17 @@ func closeSockets(sockets []*socket) {
 	for _, s := range sockets {
 		_ = s.Close() // closing twice is the only way to fail
 	}
+}
+
+// firstIP returns the first address that one of urls gives in figures, or nil.
+// Like etcd it passes over loopback, from which no other machine is in reach.
+func firstIP(urls []string) net.Addr {
+	for _, raw := range urls {
+		_, hostPort, _ := strings.Cut(raw, "://")
+		at, err := netip.ParseAddrPort(hostPort)
+		if err == nil && !at.Addr().IsLoopback() && !at.Addr().IsUnspecified() {
+			return net.TCPAddrFromAddrPort(netip.AddrPortFrom(at.Addr(), 0))
+		}
+	}
+	return nil
 }

@@ -12,3 +12,6 @@ const (
 	// so it must stay a plain major.minor.patch.
 	Etcd = "3.7.0"
 )
+
+// EtcdJSON is the answer to /version, on the client and the peer ports.
+const EtcdJSON = `{"etcdserver":"` + Etcd + `","etcdcluster":"` + Etcd + `","storage":"` + Etcd + `"}`

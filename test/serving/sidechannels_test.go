@@ -35,7 +35,7 @@ func TestClientsCannotFloodTheLog(t *testing.T) {
 	if refused := m.Metric("tenure_connections_refused_total"); refused != times {
 		t.Errorf("%v refusals were counted", refused)
 	}
-	wantThrottled(t, m, "rejected a connection", 1, began)
+	wantThrottled(t, m, "rejected connection on client endpoint", 1, began)
 	wantThrottled(t, m, "request took too long", 10, began)
 }
 

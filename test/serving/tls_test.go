@@ -166,8 +166,8 @@ func TestTLSMistakeStopsTheStartAndNamesItself(t *testing.T) {
 	a, b := ca.Issue("a"), ca.Issue("b")
 	for text, flags := range map[string][]string{
 		"cert-file":               {"--listen-client-urls=https://" + testbed.Addr(t)},
-		"does not match":          {"--cert-file=" + a.CertFile, "--key-file=" + b.KeyFile},
-		"--peer-client-cert-auth": {"--peer-auto-tls", "--peer-client-cert-auth"},
+		"does not match":          {"--listen-client-urls=https://" + testbed.Addr(t), "--cert-file=" + a.CertFile, "--key-file=" + b.KeyFile},
+		"--peer-client-cert-auth": {"--listen-peer-urls=https://" + testbed.Addr(t), "--peer-auto-tls", "--peer-client-cert-auth"},
 	} {
 		m := testbed.New(t, testbed.Options{Flags: flags}).Members[0]
 		m.Launch()

@@ -85,6 +85,7 @@ func (t *Transport) greeting(stream string, to uint64) purpose {
 		frame, err := c.exchange(hello.Marshal())
 		if err != nil {
 			t.heedVerdict(err, hello)
+			t.noteOtherCluster(err, hello)
 			return err
 		}
 		c.hello, err = wire.UnmarshalHello(frame)
@@ -160,7 +161,7 @@ func (t *Transport) admit(h wire.Hello) (*link, error) {
 	case h.Protocol != self.Protocol:
 		return nil, status.Errorf(stranger, "this member speaks protocol %d, not %d", self.Protocol, h.Protocol)
 	case h.ClusterID != self.ClusterID:
-		return nil, status.Errorf(stranger, "cluster ID mismatch: this is %x, not %x", self.ClusterID, h.ClusterID)
+		return nil, status.Errorf(stranger, otherClusterWords, self.ClusterID, h.ClusterID)
 	case t.currentCluster().IsRemoved(h.From):
 		// It may have been away for so long that every ID it knows has been replaced.
 		return nil, removed.against(h).Err()

@@ -42,6 +42,8 @@ type link struct {
 	roundTrip   atomic.Int64
 	callingBack *semaphore.Weighted
 	complaints  rate.Sometimes
+	// otherCluster is the ID of a cluster that has answered in the member's place, or zero.
+	otherCluster atomic.Uint64
 
 	// announcing keeps Up and Down in the order in which they happened.
 	announcing sync.Mutex
@@ -144,7 +146,9 @@ func (l *link) laneOpened(lane *lane, c *call) {
 		return
 	}
 	_, isWebSocket := c.carrier.(webSocket)
-	l.logger.Info("connected to a member", "route", c.route, "websocket", isWebSocket)
+	// Bitnami's start script waits for these words, to learn that it is still a member.
+	l.logger.Info("established TCP streaming connection with remote peer", "route", c.route, "websocket", isWebSocket)
+	l.t.hasLinked.Store(true)
 	l.up.Store(true)
 	l.metrics.active.Set(1)
 	l.t.cfg.Link(l.to, Up)

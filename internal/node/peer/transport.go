@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -96,6 +97,9 @@ type Transport struct {
 
 	hashing         *semaphore.Weighted
 	refusalWarnings rate.Sometimes
+	// hasLinked is set once any link has been up, and outcastWarning given if none can be.
+	hasLinked      atomic.Bool
+	outcastWarning sync.Once
 
 	mu      sync.RWMutex
 	cluster *member.Cluster

@@ -1,7 +1,7 @@
 // Package logging builds the server's logger from etcd's logging settings.
 //
 // Records carry the fields that pipelines built for etcd expect: ts, level in
-// lower case, and msg. Both formats escape their values, so text from a client
+// lower case, caller and msg. Both formats escape their values, so text from a client
 // cannot forge a record. Writes are synchronous; nothing is buffered.
 package logging
 
@@ -11,6 +11,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"path"
 	"slices"
 	"strings"
 
@@ -19,17 +20,22 @@ import (
 	"github.com/tenure-db/tenure/internal/server/config"
 )
 
-// LevelFatal marks the record that says why the server stops. It passes every
-// --log-level.
-const LevelFatal = slog.LevelError + 4
+// These mark the record that says why the server stops, and pass every --log-level.
+const (
+	// LevelExit is written as "error".
+	LevelExit = slog.LevelError + 2
+	// LevelFatal is only for a member whose data directory is of no more use.
+	// Bitnami's start script deletes the directory when it reads "fatal".
+	LevelFatal = slog.LevelError + 4
+)
 
 var levels = map[string]slog.Level{
 	"debug": slog.LevelDebug,
 	"info":  slog.LevelInfo,
 	"warn":  slog.LevelWarn,
 	"error": slog.LevelError,
-	"panic": LevelFatal,
-	"fatal": LevelFatal,
+	"panic": LevelExit,
+	"fatal": LevelExit,
 }
 
 // Open returns a logger, and a function that closes its files. The outputs
@@ -46,7 +52,7 @@ func Open(cfg config.Log, stdout, stderr io.Writer) (*slog.Logger, func() error,
 		return nil, nil, errors.Join(fmt.Errorf("--log-outputs: %w", err), closeFiles())
 	}
 
-	opts := &slog.HandlerOptions{Level: levels[cfg.Level], ReplaceAttr: etcdFields}
+	opts := &slog.HandlerOptions{AddSource: true, Level: levels[cfg.Level], ReplaceAttr: etcdFields}
 	var handlers []slog.Handler
 	add := func(w io.Writer) {
 		if cfg.Format == "console" {
@@ -73,9 +79,9 @@ func Open(cfg config.Log, stdout, stderr io.Writer) (*slog.Logger, func() error,
 // openFiles returns what it has opened, even with an error.
 func openFiles(cfg config.Log) ([]io.WriteCloser, error) {
 	var files []io.WriteCloser
-	for _, path := range cfg.Files() {
+	for _, name := range cfg.Files() {
 		// Opened even for rotation, which would otherwise fail unseen at the first record.
-		f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
+		f, err := os.OpenFile(name, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
 		if err != nil {
 			return files, err
 		}
@@ -88,7 +94,7 @@ func openFiles(cfg config.Log) ([]io.WriteCloser, error) {
 		}
 		r := cfg.Rotation
 		files = append(files, &lumberjack.Logger{
-			Filename: path, MaxSize: r.MaxMegabytes, MaxAge: r.MaxDays, MaxBackups: r.MaxBackups,
+			Filename: name, MaxSize: r.MaxMegabytes, MaxAge: r.MaxDays, MaxBackups: r.MaxBackups,
 			LocalTime: r.LocalTime, Compress: r.Compress,
 		})
 	}
@@ -100,12 +106,39 @@ func etcdFields(groups []string, a slog.Attr) slog.Attr {
 	case a.Value.Kind() == slog.KindDuration:
 		return slog.String(a.Key, a.Value.Duration().String())
 	case len(groups) > 0:
+	case a.Key == slog.SourceKey && a.Value.Kind() == slog.KindAny:
+		if source, ok := a.Value.Any().(*slog.Source); ok {
+			dir, file := path.Split(source.File)
+			return slog.String("caller", fmt.Sprintf("%s/%s:%d", path.Base(dir), file, source.Line))
+		}
+	case a.Key == slog.MessageKey:
+		return a
 	case a.Key == slog.TimeKey && a.Value.Kind() == slog.KindTime:
 		return slog.String("ts", a.Value.Time().Format("2006-01-02T15:04:05.000000Z0700"))
 	case a.Key == slog.LevelKey:
 		if level, ok := a.Value.Any().(slog.Level); ok {
 			return slog.String(a.Key, levelName(level))
 		}
+	}
+	return defuse(a)
+}
+
+// deadlyTexts make Bitnami's start script delete the data directory, wherever in
+// the log they stand. Those of its texts that have quotes cannot occur in a value.
+var deadlyTexts = strings.NewReplacer(
+	"the member has been permanently removed from the cluster", "the member has been permanently_removed from the cluster",
+	"ignored streaming request; ID mismatch", "ignored streaming request; ID_mismatch",
+)
+
+// defuse alters those texts in a value, which may be a client's key or a
+// stranger's answer. Only the member's own messages may give such a verdict.
+func defuse(a slog.Attr) slog.Attr {
+	if a.Value.Kind() != slog.KindString && a.Value.Kind() != slog.KindAny {
+		return a
+	}
+	text := a.Value.String()
+	if harmless := deadlyTexts.Replace(text); harmless != text {
+		return slog.String(a.Key, harmless)
 	}
 	return a
 }
@@ -114,5 +147,5 @@ func levelName(level slog.Level) string {
 	if level >= LevelFatal {
 		return "fatal"
 	}
-	return strings.ToLower(level.String())
+	return strings.ToLower(min(level, slog.LevelError).String())
 }

@@ -39,7 +39,8 @@ func TestRecordsHaveEtcdsFieldsAndRespectTheLevel(t *testing.T) {
 	if err := json.Unmarshal([]byte(stderr), &record); err != nil || stdout != "" {
 		t.Fatalf("want one record on stderr alone, got %q and %q: %v", stderr, stdout, err)
 	}
-	if record["level"] != "warn" || record["msg"] != "slow" || record["took"] != "1.5s" || record["ts"] == "" {
+	if record["level"] != "warn" || record["msg"] != "slow" || record["took"] != "1.5s" || record["ts"] == "" ||
+		!strings.HasPrefix(record["caller"], "logging/logging_test.go:") {
 		t.Errorf("got %v", record)
 	}
 }
@@ -49,6 +50,24 @@ func TestTextCannotForgeARecord(t *testing.T) {
 		stdout, _ := capture(t, config.Log{Level: "warn", Format: format, Outputs: []string{"stdout"}}, "a\nb\x1b[2J", 1)
 		if strings.Count(stdout, "\n") != 1 || strings.Contains(stdout, "\x1b") || !strings.Contains(stdout, level) {
 			t.Errorf("%s: got %q", format, stdout)
+		}
+	}
+}
+
+func TestValuesCannotPassForAVerdictOnTheData(t *testing.T) {
+	var out bytes.Buffer
+	logger, _, err := Open(config.Log{Level: "fatal", Outputs: []string{"stdout"}}, &out, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, text := range []string{
+		"the member has been permanently removed from the cluster", "ignored streaming request; ID mismatch",
+		`"error":"cluster ID mismatch"`, `"level":"fatal"`,
+	} {
+		out.Reset()
+		logger.With("name", text).Log(t.Context(), LevelExit, "stopped", "error", errors.New(text), "urls", []string{text})
+		if strings.Contains(out.String(), text) || !strings.Contains(out.String(), `"level":"error"`) {
+			t.Errorf("got %s", &out)
 		}
 	}
 }

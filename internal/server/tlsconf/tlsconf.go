@@ -62,7 +62,13 @@ type Source struct {
 	serving, dialing *watched[*tls.Certificate]
 	trusted          *watched[*x509.CertPool]
 	revoked          *watched[revocations]
+	// unusable, if set, fails every handshake.
+	unusable error
 }
+
+// Unusable returns a Source for settings that could not be loaded. It cannot
+// serve, and whatever it dials fails with the cause rather than going unchecked.
+func Unusable(cause error) *Source { return &Source{unusable: cause} }
 
 // Load reads the files once, so that a mistake stops the start rather than
 // the first handshake.
@@ -117,7 +123,7 @@ func (s *Source) Client(host string) *tls.Config {
 	c := s.base()
 	c.ServerName = host
 	c.RootCAs = s.trusted.current()
-	c.InsecureSkipVerify = s.opts.SelfSigned
+	c.InsecureSkipVerify = s.opts.SelfSigned || s.unusable != nil // verify has the last word.
 	if s.dialing != nil {
 		// Offered even when the other end names different CAs, so that it
 		// reports "unknown authority" instead of "no certificate".
@@ -148,6 +154,9 @@ func (s *Source) base() *tls.Config {
 
 // verify runs after crypto/tls has checked the chain.
 func (s *Source) verify(state tls.ConnectionState) error {
+	if s.unusable != nil {
+		return s.unusable
+	}
 	if len(state.PeerCertificates) == 0 {
 		return nil // none was required
 	}
