@@ -3,12 +3,11 @@ package api
 import (
 	"context"
 	"fmt"
-	"math"
-	"math/rand/v2"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/etcd/client/pkg/v3/types"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/tenure-db/tenure/internal/api/backend"
 	"github.com/tenure-db/tenure/internal/state"
@@ -44,12 +43,14 @@ func (s clusterService) MemberList(ctx context.Context, r *pb.MemberListRequest)
 }
 
 func (s clusterService) MemberAdd(ctx context.Context, r *pb.MemberAddRequest) (*pb.MemberAddResponse, error) {
+	if requests := metadata.ValueFromIncomingContext(ctx, wire.JoinKey); len(requests) > 0 {
+		return s.join(ctx, requests[0])
+	}
 	urls, err := types.NewURLs(r.PeerURLs)
 	if err != nil {
 		return nil, rpctypes.ErrGRPCMemberBadURLs
 	}
-	// A random ID lets a member be replaced at once under the same URL.
-	added := member.Member{ID: 1 + rand.Uint64N(math.MaxUint64-2), PeerURLs: urls.StringSlice(), Learner: r.IsLearner}
+	added := member.Member{ID: newMemberID(), PeerURLs: urls.StringSlice(), Learner: r.IsLearner}
 	members, err := s.change(ctx, member.Add(added, s.opts.Cluster.MaxLearners), func(c *member.Cluster) error {
 		return c.SafeToAdd(r.IsLearner, s.reachable)
 	})

@@ -40,7 +40,7 @@ func (m *Machine) run(c call) (response proto.Message, err error) {
 	case wire.Auth:
 		m.auth, response, err = m.auth.Apply(m.batch, c.Command)
 		return response, err
-	case wire.Alarm, wire.MemberPublish, wire.MemberUpdate, wire.MemberAdd, wire.MemberPromote, wire.MemberRemove:
+	case wire.Alarm, wire.MemberPublish, wire.MemberUpdate, wire.MemberAdd, wire.MemberPromote, wire.MemberRemove, wire.MemberJoin:
 		if err := m.auth.CheckAdmin(c.Caller); err != nil {
 			return nil, err
 		}

@@ -23,11 +23,12 @@ const (
 	MemberPromote Kind = 13
 	MemberRemove  Kind = 14
 	FormatRaise   Kind = 15 // The new format, in one byte.
+	MemberJoin    Kind = 20 // Encoded by package member.
 )
 
 // Reconfigures reports whether the command changes who takes part in raft.
 func (k Kind) Reconfigures() bool {
-	return k == MemberAdd || k == MemberPromote || k == MemberRemove
+	return k == MemberAdd || k == MemberPromote || k == MemberRemove || k == MemberJoin
 }
 
 // Caller is who asked for a command. The zero value is an anonymous client.

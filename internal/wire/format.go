@@ -8,7 +8,7 @@ const (
 	// Format1 is what every release understands.
 	Format1 uint32 = 1
 	// Format2 adds the raise itself, a TTL on a command, the Renewed message, new
-	// names for the log's files, and the histories of leases and locks.
+	// names for the log's files, joins, and the histories of leases and locks.
 	Format2 uint32 = 2
 	// NewestFormat is the newest that this release can apply.
 	NewestFormat = Format2
@@ -35,6 +35,8 @@ func (c *Command) Format() uint32 {
 		}
 	case c.Kind >= Put && c.Kind <= MemberRemove:
 		return Format1
+	case c.Kind == MemberJoin:
+		return Format2
 	case c.Kind == FormatRaise && len(c.Body) == 1 && uint32(c.Body[0]) > Format1:
 		return uint32(c.Body[0])
 	}

@@ -8,6 +8,7 @@ import (
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/tenure-db/tenure/internal/state/member"
 	"github.com/tenure-db/tenure/internal/wire"
 )
 
@@ -40,6 +41,8 @@ type leaderState struct {
 	inflight               []proposal
 	smallBytes, largeBytes int
 	unappliedMicros        int64
+
+	attendance attendance
 
 	disk      diskWatch
 	successor uint64 // Asked to take over at the next turn.
@@ -204,6 +207,7 @@ func (r *Replica) lead() {
 	}
 	if r.mayPropose() {
 		r.proposeRaise()
+		r.proposePromotion()
 		r.proposeReconfig()
 	}
 	for r.now >= r.batchWake() {
@@ -227,6 +231,8 @@ func (r *Replica) proposeReconfig() {
 	change, ok := l.queue.nextReconfig()
 	switch {
 	case !ok:
+	case change.Kind == wire.MemberJoin:
+		r.propose([]wire.Command{member.WithContact(change, r.contact())})
 	case r.removesLeader(&change):
 		// The removal comes again in the next term. Made by the leader itself,
 		// it would leave the others to wait for an election.

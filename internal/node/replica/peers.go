@@ -44,7 +44,7 @@ func (r *Replica) Dropped(id uint64) { r.raft.ReportUnreachable(id) }
 // eachFollower visits, in order of ID, the members that are in touch and not left out.
 func (r *Replica) eachFollower(visit func(uint64, tracker.Progress)) {
 	r.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
-		if r.reachable(id) && r.peers[id].silentTicks < r.electionTicks() && !r.LeavesOut(id) {
+		if r.inTouch(id) {
 			visit(id, p)
 		}
 	})

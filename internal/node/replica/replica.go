@@ -243,6 +243,7 @@ func (r *Replica) tickWake() time.Duration {
 func (r *Replica) tick() {
 	r.nextTick = r.now + r.cfg.Heartbeat
 	r.tickRaft()
+	r.tickAttendance()
 	for _, p := range r.peers {
 		p.silentTicks++
 	}

@@ -19,6 +19,8 @@ type change struct {
 	Member Member `json:"member"`
 	// MaxLearners travels with the command because members' settings may differ.
 	MaxLearners int `json:"maxLearners,omitempty"`
+	// Contact is the leader's addition to a join.
+	Contact Contact `json:"contact,omitzero"`
 }
 
 func (ch change) command(kind wire.Kind) wire.Command {
@@ -97,7 +99,7 @@ func (c *Cluster) after(cmd *wire.Command) (*Cluster, proto.Message, error) {
 	}
 	next := c.clone()
 	i, exists := next.find(ch.Member.ID)
-	if !exists && cmd.Kind != wire.MemberAdd {
+	if !exists && cmd.Kind != wire.MemberAdd && cmd.Kind != wire.MemberJoin {
 		return nil, nil, rpctypes.ErrGRPCMemberNotFound
 	}
 	var resp proto.Message
@@ -109,6 +111,8 @@ func (c *Cluster) after(cmd *wire.Command) (*Cluster, proto.Message, error) {
 		m.DiskID = cmp.Or(m.DiskID, ch.Member.DiskID)
 	case wire.MemberAdd:
 		resp, err = next.add(ch)
+	case wire.MemberJoin:
+		resp, err = next.join(ch)
 	case wire.MemberUpdate:
 		resp, err = next.update(i, ch.Member)
 	case wire.MemberPromote:
@@ -160,6 +164,7 @@ func (c *Cluster) promote(i int) (proto.Message, error) {
 		return nil, rpctypes.ErrGRPCMemberNotLearner
 	}
 	c.Members[i].Learner = false
+	c.Members[i].Joining = false
 	return &pb.MemberPromoteResponse{Members: c.Proto()}, nil
 }
 

@@ -28,6 +28,8 @@ type Member struct {
 	PeerURLs   []string `json:"peerURLs,omitempty"`
 	ClientURLs []string `json:"clientURLs,omitempty"`
 	Learner    bool     `json:"learner,omitempty"`
+	// Joining marks a learner that the leader promotes once it has caught up.
+	Joining bool `json:"joining,omitempty"`
 	// DiskID names the data directory that first served under this ID, or is
 	// zero if none has. Any other directory lacks the votes that one cast.
 	DiskID uint64 `json:"diskID,omitempty"`
@@ -102,11 +104,15 @@ func (c *Cluster) find(id uint64) (int, bool) {
 // sharingURL returns a member that already uses one of m's peer URLs.
 func (c *Cluster) sharingURL(m Member) (Member, bool) {
 	for _, other := range c.Members {
-		if slices.ContainsFunc(other.PeerURLs, func(u string) bool { return slices.Contains(m.PeerURLs, u) }) {
+		if other.sharesURL(m) {
 			return other, true
 		}
 	}
 	return Member{}, false
+}
+
+func (m Member) sharesURL(other Member) bool {
+	return slices.ContainsFunc(m.PeerURLs, func(u string) bool { return slices.Contains(other.PeerURLs, u) })
 }
 
 // IsRemoved reports whether the ID belonged to a member that has been removed.
@@ -145,6 +151,7 @@ func (c *Cluster) Only(id uint64) *Cluster {
 	for _, m := range c.Members {
 		if m.ID == id {
 			m.Learner = false
+			m.Joining = false
 			next.Members = append(next.Members, m)
 		} else {
 			next.Removed = append(next.Removed, m.ID)

@@ -20,6 +20,7 @@ const maxHosts = 9
 // deeper than all kinds now and then.
 func (w *world) startFaults() {
 	w.weather.cut = map[[2]uint64]time.Duration{}
+	w.startJoins()
 	kinds := slices.DeleteFunc([]func(*process){
 		w.storm, w.cutOneWay, w.isolate, w.pause, w.stallLog, w.stallState, w.crashOne, w.crashAll,
 		w.moveLeader, w.falseAlarm, w.changeMembers, w.compact, w.slowDown, w.fillDisk,

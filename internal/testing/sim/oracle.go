@@ -83,6 +83,7 @@ func (o *oracle) follow(log *raftlog.Log, committed uint64) {
 		w.auditEntry(&entry, before, outcome.View)
 		w.auditFormat(&entry, before, outcome.View)
 		w.check(o.auditLives(&entry, before, outcome.View))
+		w.auditJoin(&entry, before.Cluster, outcome.View.Cluster)
 		w.auditAccess(&entry, outcome.View)
 	}
 }
@@ -121,7 +122,7 @@ func (w *world) unsettled() error {
 			return fmt.Errorf("convergence: member %d has not answered %d requests", m.ID, len(p.calls))
 		}
 	}
-	return w.unraised()
+	return errors.Join(w.unraised(), w.unpromoted())
 }
 
 // checkStores compares every row, once background compaction has finished.

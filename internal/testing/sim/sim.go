@@ -62,6 +62,7 @@ type world struct {
 
 	upgrades upgrades
 	access   access
+	joins    joins
 }
 
 // Run simulates one seed. It writes what happens to trace, unless that is nil.

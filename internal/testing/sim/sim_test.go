@@ -44,6 +44,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 		"upgrade", "rollback", "hold lifted", "format raised", "old member stopped by the raise",
 		"lease from a TTL", "failed Txn with a TTL", "auth change", "caller refused", "caller admitted by a role",
 		"grant recorded", "renewal recorded", "expiry recorded", "revocation recorded", "lock handed on",
+		"voter replaced", "promotion after a join", "join under a name in use", "answer to a join lost", "crash while joining",
 		"slow spell", "slow syncs on all", "long steps on all", "long round trips", "slow disk on one", "hung disk on one",
 		"thin link to one", "overloaded disks", "overloaded links",
 	} {
