@@ -40,7 +40,7 @@ func (n *Node) autoCompact() error {
 		}
 		cut := noted[0] - n.cfg.CompactRevisions
 		noted = noted[1:]
-		if !n.leads() || cut <= max(kv.Compacted(), 1) {
+		if !n.leads() || !n.View().Move.Mode.Compacts() || cut <= max(kv.Compacted(), 1) {
 			return nil
 		}
 		err := n.doOwn(wire.Compact, &pb.CompactionRequest{Revision: cut})

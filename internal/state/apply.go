@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tenure-db/tenure/internal/state/lease"
+	"github.com/tenure-db/tenure/internal/state/mvcc"
 	"github.com/tenure-db/tenure/internal/wire"
 )
 
@@ -45,7 +46,10 @@ func (m *Machine) Apply(index, term uint64, e *wire.Entry, origin uint64) error 
 	if err := m.adoptFormat(e); err != nil {
 		return err
 	}
-	m.progress.clockMicros = lease.Advance(m.progress.clockMicros, e.ElapsedMicros)
+	clockRuns := m.move.Mode.Writes()
+	if clockRuns {
+		m.progress.clockMicros = lease.Advance(m.progress.clockMicros, e.ElapsedMicros)
+	}
 	for i := range e.Commands {
 		if c := &e.Commands[i]; c.Kind == wire.LeaseRenew {
 			m.leases.Attribute(lease.Act{UnixMillis: e.UnixMillis, Member: c.Member})
@@ -53,7 +57,9 @@ func (m *Machine) Apply(index, term uint64, e *wire.Entry, origin uint64) error 
 		}
 	}
 	m.leases.Attribute(lease.Act{UnixMillis: e.UnixMillis})
-	m.expire(e.ExpiryBudget)
+	if clockRuns {
+		m.expire(e.ExpiryBudget)
+	}
 	for i := range e.Commands {
 		c := &e.Commands[i]
 		if c.Kind == wire.LeaseRenew || c.Kind == wire.FormatRaise {
@@ -106,6 +112,9 @@ func (m *Machine) answer(c *wire.Command, r Result) {
 
 // renew goes on under any alarm. The proposer has checked permissions: a
 // renewal carries no caller, so that those of many clients can share a command.
+//
+// Where another cluster may decide, a renewal is refused but still fills the lease.
+// That does no harm, and keeps true the leader's answer from a later view.
 func (m *Machine) renew(c *wire.Command, answer bool) {
 	var result Result
 	ids := c.Body
@@ -120,6 +129,9 @@ func (m *Machine) renew(c *wire.Command, answer bool) {
 		if answer {
 			result.TTLs = append(result.TTLs, ttl)
 		}
+	}
+	if !m.move.Mode.Decides() {
+		result.Err = ErrNotOwn
 	}
 	if answer {
 		m.answer(c, result)
@@ -154,10 +166,14 @@ func (m *Machine) followKeys() {
 		if e := &events[m.followed]; e.Bulk != nil {
 			m.leases.Detach(e.Bulk.Leased(), e.Bulk.Len())
 		} else {
-			m.leases.Move(e.Key, e.PrevLease, e.Lease)
-			if e.Lease != e.PrevLease && lease.IsLockKey(e.Key, e.Lease) {
-				m.leases.Enqueue(e.Key, e.Lease, e.Created())
-			}
+			m.followKey(e)
 		}
+	}
+}
+
+func (m *Machine) followKey(e *mvcc.Event) {
+	m.leases.Move(e.Key, e.PrevLease, e.Lease)
+	if e.Lease != e.PrevLease && lease.IsLockKey(e.Key, e.Lease) {
+		m.leases.Enqueue(e.Key, e.Lease, e.Created())
 	}
 }

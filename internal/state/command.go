@@ -24,6 +24,9 @@ type call struct {
 }
 
 func (m *Machine) run(c call) (response proto.Message, err error) {
+	if !m.move.Mode.Writes() && IsWrite(c.Kind) {
+		return nil, ErrNotOwn
+	}
 	switch c.Kind {
 	case wire.Put:
 		return decoded(m, c, (*Machine).put)
@@ -37,7 +40,18 @@ func (m *Machine) run(c call) (response proto.Message, err error) {
 		return decoded(m, c, (*Machine).grant)
 	case wire.LeaseRevoke:
 		return decoded(m, c, (*Machine).revoke)
+	case wire.Mirror:
+		return nil, m.mirror(c)
+	case wire.MoveStep:
+		return nil, m.step(c)
+	case wire.MovePassed:
+		return nil, m.notePassed(c)
+	case wire.MoveAsk:
+		return nil, m.ask(c)
 	case wire.Auth:
+		if err := m.checkAuthChange(c); err != nil {
+			return nil, err
+		}
 		m.auth, response, err = m.auth.Apply(m.batch, c.Command)
 		return response, err
 	case wire.Alarm, wire.MemberPublish, wire.MemberUpdate, wire.MemberAdd, wire.MemberPromote, wire.MemberRemove, wire.MemberJoin:

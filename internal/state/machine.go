@@ -28,6 +28,8 @@ type Machine struct {
 	leases   *lease.Table
 	auth     *auth.State
 	cluster  *member.Cluster
+	move     *Move
+	passed   []Passed
 
 	// checkLease and leaseKeys are methods, bound once.
 	checkLease func(id int64) error
@@ -40,6 +42,8 @@ type Machine struct {
 	outcome    Outcome
 	followed   int
 	entryStart int64
+	// skipped is set if the revisions since the last Commit are not consecutive.
+	skipped bool
 
 	// granted is the lease that the command being applied gets for its TTL, or zero.
 	granted int64
@@ -59,6 +63,10 @@ func Open(s store.Store, o Options) (*Machine, error) {
 	m.cluster, err = member.Load(s)
 	if err != nil {
 		return nil, fmt.Errorf("loading the members: %w", err)
+	}
+	m.move, err = loadMove(s)
+	if err != nil {
+		return nil, fmt.Errorf("loading the state of the move: %w", err)
 	}
 	m.auth, err = auth.Load(s)
 	if err != nil {
@@ -101,7 +109,11 @@ func (m *Machine) Commit() (Outcome, error) {
 	}
 	outcome := m.outcome
 	outcome.View = m.publish()
+	if m.skipped {
+		outcome.Events = nil
+	}
 	m.outcome = Outcome{}
+	m.skipped = false
 	return outcome, nil
 }
 
@@ -149,6 +161,7 @@ func (m *Machine) publish() *View {
 	m.view = &View{
 		Index: m.progress.index, Term: m.progress.term, ClockMicros: m.progress.clockMicros,
 		KV: m.keys.View(), Leases: m.leases.View(), Auth: m.auth, Cluster: m.cluster,
+		Move: m.move, Passed: m.passed,
 	}
 	return m.view
 }

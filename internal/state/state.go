@@ -32,6 +32,9 @@ type View struct {
 	Leases      *lease.View
 	Auth        *auth.State
 	Cluster     *member.Cluster
+	Move        *Move
+	// Passed has the latest of its kind while the cluster follows another, oldest first.
+	Passed []Passed
 }
 
 // LogicalBytes returns the size that the quota limits: live keys, uncompacted
@@ -44,7 +47,8 @@ func (v *View) LogicalBytes() int64 {
 type Outcome struct {
 	View    *View
 	Results []Result
-	// Events may hold one that stands for many: see mvcc.Bulk.
+	// Events may hold one that stands for many: see mvcc.Bulk. It is empty if the
+	// batch skipped revisions, as a snapshot does.
 	Events []mvcc.Event
 	// Expired holds the leases that expired, in order, and Removals their keys.
 	Expired  []lease.Lease

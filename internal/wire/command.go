@@ -23,6 +23,10 @@ const (
 	MemberPromote Kind = 13
 	MemberRemove  Kind = 14
 	FormatRaise   Kind = 15 // The new format, in one byte.
+	Mirror        Kind = 16 // This and the next three are encoded by package state.
+	MoveStep      Kind = 17
+	MovePassed    Kind = 18
+	MoveAsk       Kind = 19
 	MemberJoin    Kind = 20 // Encoded by package member.
 )
 

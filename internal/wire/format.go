@@ -37,6 +37,8 @@ func (c *Command) Format() uint32 {
 		return Format1
 	case c.Kind == MemberJoin:
 		return Format2
+	case c.Kind >= Mirror && c.Kind <= MoveAsk:
+		return Format2
 	case c.Kind == FormatRaise && len(c.Body) == 1 && uint32(c.Body[0]) > Format1:
 		return uint32(c.Body[0])
 	}

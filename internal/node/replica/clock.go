@@ -113,6 +113,9 @@ func (r *Replica) advanceClock() {
 // nextDue returns when the view's first lease falls due, in the clock's own time.
 // A lease that is decades away is taken to be due in a day.
 func (r *Replica) nextDue() (due time.Duration, exists bool) {
+	if !r.view.Move.Mode.Writes() {
+		return 0, false
+	}
 	deadline, exists := r.view.Leases.NextDeadline()
 	left := min(deadline-r.view.ClockMicros-r.leader.unappliedMicros, (24 * time.Hour).Microseconds())
 	return r.leader.clock.taken + micros(left), exists

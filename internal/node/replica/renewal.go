@@ -28,6 +28,9 @@ func (r *Replica) followersRenewals(commands []wire.Command) (renewals []wire.Co
 // few entries later. A lease that it has was renewed or granted since the renewal
 // was sent, and one that it lacks is gone, so either answer is true.
 func (r *Replica) answerRenewals(renewals []wire.Command) {
+	if !r.view.Move.Mode.Decides() {
+		return
+	}
 	var answer *wire.Renewed
 	for i := range renewals {
 		c := &renewals[i]

@@ -101,6 +101,7 @@ type View struct {
 	leases       cowtree.Tree[int64, byID]
 	keys         cowtree.Tree[attachment, attachment]
 	queues       cowtree.Tree[*LockKey, lockInQueue]
+	guards       guards
 	nextDeadline int64
 }
 
@@ -157,5 +158,6 @@ func (v *View) All() iter.Seq[Lease] {
 	}
 }
 
-// NextDeadline returns the earliest deadline, if there is any lease.
+// NextDeadline returns the earliest deadline, if there is any lease. If all are
+// guarded, it is the end of time.
 func (v *View) NextDeadline() (micros int64, ok bool) { return v.nextDeadline, v.Len() > 0 }

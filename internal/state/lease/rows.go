@@ -18,6 +18,9 @@ func Load(r store.Reader) (*Table, error) {
 	if err := t.history.load(r); err != nil {
 		return nil, err
 	}
+	if err := t.loadGuards(r); err != nil {
+		return nil, err
+	}
 	return t, Scan(r, func(l Lease) error {
 		t.index(l)
 		return nil
@@ -61,6 +64,7 @@ func (t *Table) Save(b store.Batch) {
 		}
 	}
 	t.unsaved = nil
+	t.saveGuards(b)
 	t.history.save(b)
 	t.locks.save(b)
 }

@@ -1,6 +1,8 @@
 package lease
 
 import (
+	"math"
+
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/tenure-db/tenure/internal/state/cowtree"
@@ -13,8 +15,8 @@ type Table struct {
 	weights   cowtree.Tree[int64, weight]
 	published *View // nil once the table has changed
 	// unsaved holds the IDs of the leases whose rows are out of date.
-	unsaved []int64
-	row     []byte
+	unsaved, unsavedGuards []int64
+	row                    []byte
 
 	act     Act
 	history history
@@ -24,8 +26,14 @@ type Table struct {
 // View returns the table as it is now.
 func (t *Table) View() *View {
 	if t.published == nil {
-		next, _ := t.deadlines.At(0)
-		t.published = &View{leases: t.now.leases.Freeze(), keys: t.now.keys.Freeze(), queues: t.now.queues.Freeze(), nextDeadline: next.micros}
+		next, exists := t.deadlines.At(0)
+		if !exists {
+			next.micros = math.MaxInt64
+		}
+		t.published = &View{
+			leases: t.now.leases.Freeze(), keys: t.now.keys.Freeze(), queues: t.now.queues.Freeze(), guards: t.now.guards.Freeze(),
+			nextDeadline: next.micros,
+		}
 	}
 	return t.published
 }
@@ -78,6 +86,7 @@ func (t *Table) Renew(id, clockMicros int64) int64 {
 func (t *Table) Remove(id int64) {
 	if l, ok := t.now.leases.Delete(id); ok {
 		t.deadlines.Delete(deadline{l.DeadlineMicros, id})
+		t.dropGuard(id)
 		t.detachAll(id)
 		t.published = nil
 		t.unsaved = append(t.unsaved, id)
@@ -103,6 +112,8 @@ func (t *Table) fill(l Lease, clockMicros int64) Lease {
 
 func (t *Table) index(l Lease) {
 	t.now.leases.Set(byID(l))
-	t.deadlines.Set(deadline{l.DeadlineMicros, l.ID})
+	if !t.now.IsGuarded(l.ID) {
+		t.deadlines.Set(deadline{l.DeadlineMicros, l.ID})
+	}
 	t.published = nil
 }

@@ -27,6 +27,12 @@ func (w *Writer) Compact(revision int64) error {
 	if err != nil {
 		return w.fail(err)
 	}
+	w.compactTo(revision, superseded)
+	return nil
+}
+
+func (w *Writer) compactTo(revision, superseded int64) {
+	t := &w.now.totals
 	// The changes at the old compaction point were kept for watchers, so the
 	// sweep has to see them again.
 	if old := startOf(t.compacted); t.cursor.Compare(old) > 0 {
@@ -34,15 +40,16 @@ func (w *Writer) Compact(revision int64) error {
 	}
 	t.compacted = revision
 	t.freed = max(t.freed, superseded)
-	return nil
 }
 
 // supersededAt returns the running total as of a revision. If the last change
 // by then was already compacted, members may find different rows, but none with
 // a total above what is already freed.
 func (w *Writer) supersededAt(revision int64) (int64, error) {
-	if ahead := revision - w.published.Revision(); ahead > 0 {
-		return w.superseded[ahead-1], nil
+	if revision > w.published.Revision() {
+		// The batch may have skipped revisions, but none after the compaction point.
+		later := w.Revision() - revision
+		return w.superseded[int64(len(w.superseded))-1-later], nil
 	}
 	it, err := w.now.store.Scan([]byte{store.EventRows}, []byte{store.EventRows + 1})
 	if err != nil {

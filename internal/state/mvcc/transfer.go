@@ -42,33 +42,50 @@ func NewImporter(r store.Reader) (*Importer, error) {
 // Add writes the next change. It skips a row with no key, which is how etcd
 // marks a revision that a restore raised.
 func (im *Importer) Add(b store.Batch, row Row) error {
-	at := Position{row.Revision, uint32(row.Sub)}
+	at, kv, err := parseRow(row)
+	switch {
+	case err != nil || len(kv.key) == 0:
+		return err
+	case at.Compare(im.last) <= 0:
+		return fmt.Errorf("revision %d.%d is out of order", row.Revision, row.Sub)
+	}
+	im.last = at
+	im.w.importRow(b, at, &kv, row.Deleted)
+	return nil
+}
+
+// parseRow checks a row, unless it has no key.
+func parseRow(row Row) (at Position, kv keyValue, err error) {
 	kv, ok := parseKeyValue(row.KV)
 	switch {
 	case !ok:
-		return fmt.Errorf("the row at revision %d is not a key and value", row.Revision)
+		err = fmt.Errorf("the row at revision %d is not a key and value", row.Revision)
 	case len(kv.key) == 0:
-		return nil
 	case row.Revision < 1 || row.Revision > maxImportedRevision || row.Sub < 0 || row.Sub >= math.MaxUint32:
-		return fmt.Errorf("revision %d.%d is out of range", row.Revision, row.Sub)
-	case at.Compare(im.last) <= 0:
-		return fmt.Errorf("revision %d.%d is out of order", row.Revision, row.Sub)
-	case !row.Deleted && kv.mod != row.Revision:
-		return fmt.Errorf("the row at revision %d claims revision %d", row.Revision, kv.mod)
+		err = fmt.Errorf("revision %d.%d is out of range", row.Revision, row.Sub)
+	case row.Deleted:
+		kv = keyValue{key: kv.key}
+	case kv.mod != row.Revision:
+		err = fmt.Errorf("the row at revision %d claims revision %d", row.Revision, kv.mod)
 	}
-	im.last = at
-	if row.Deleted {
-		previous, _ := im.w.now.live.Delete(kv.key)
-		row := im.w.deletionRow(kv.key, at, previous.metadata())
-		im.w.writeEvent(b, &row)
-		im.w.writeKey(b, newTombstone(kv.key, at), true)
-		return nil
+	return Position{row.Revision, uint32(row.Sub)}, kv, err
+}
+
+// importRow writes a change as it is, and keeps no value in memory.
+func (w *Writer) importRow(b store.Batch, at Position, kv *keyValue, deleted bool) (current, previous record) {
+	if deleted {
+		current = newTombstone(kv.key, at)
+		previous, _ = w.now.live.Delete(kv.key)
+		row := w.deletionRow(kv.key, at, previous.metadata())
+		w.writeEvent(b, &row)
+	} else {
+		current = newRecord(kv, at.Sub, kv.size())
+		previous, _ = w.now.live.Set(current.withoutValue())
+		w.writeEvent(b, &eventRow{at: at, previous: previous.metadata(), encoded: current.encoded()})
 	}
-	current := newRecord(&kv, at.Sub, kv.size())
-	previous, _ := im.w.now.live.Set(current.withoutValue())
-	im.w.writeEvent(b, &eventRow{at: at, previous: previous.metadata(), encoded: current.encoded()})
-	im.w.writeKey(b, current, false)
-	return nil
+	w.account(previous, nil)
+	w.writeKey(b, current, deleted)
+	return current, previous
 }
 
 // Finish records the current revision and the compaction point, if that is

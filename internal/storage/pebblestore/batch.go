@@ -40,6 +40,16 @@ func (b *batch) DeleteSized(key []byte, size int) {
 	b.garbageBytes += int64(len(key) + size)
 }
 
+// DeleteRange first makes the rows that were put off, since it must follow them.
+func (b *batch) DeleteRange(from, to []byte) {
+	if b.later != nil {
+		b.complete()
+		b.later = nil
+		b.laterBytes = 0
+	}
+	_ = b.batch.DeleteRange(from, to, nil)
+}
+
 func (b *batch) SetLater(bytes int, write func(store.Rows)) {
 	b.later = append(b.later, write)
 	b.laterBytes += bytes

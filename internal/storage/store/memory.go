@@ -132,6 +132,12 @@ func (b *memoryBatch) Delete(key []byte) {
 
 func (b *memoryBatch) DeleteSized(key []byte, _ int) { b.Delete(key) }
 
+func (b *memoryBatch) DeleteRange(from, to []byte) {
+	from = bytes.Clone(from)
+	to = bytes.Clone(to)
+	b.writes = append(b.writes, func(t *cowtree.Tree[[]byte, row]) { t.DeleteSlice(t.Rank(from), t.Rank(to)) })
+}
+
 func (b *memoryBatch) SetLater(_ int, write func(Rows)) { write(b) }
 
 func (b *memoryBatch) Commit() error {

@@ -25,7 +25,8 @@ const (
 	KeyRows     = 'k'
 	LeaseRows   = 'l'
 	MetaRows    = 'm'
-	// These two belong to format 2.
+	// These belong to format 2.
+	GuardRows      = 'g'
 	EndedLeaseRows = 'n'
 	LockRows       = 'q'
 )
@@ -63,6 +64,8 @@ type Batch interface {
 	// DeleteSized is Delete for a row whose value has about size bytes. The
 	// hint tells the store when space is worth reclaiming.
 	DeleteSized(key []byte, size int)
+	// DeleteRange deletes the rows in [from, to), those of this batch so far included.
+	DeleteRange(from, to []byte)
 	// SetLater adds rows of about so many bytes that take long to make. The store
 	// may call write on another goroutine, after Commit has returned. Readers cannot
 	// tell, except by waiting. No other write of the batch may name those rows.
