@@ -28,7 +28,7 @@ func Save(ctx context.Context, client pb.MaintenanceClient, path string, progres
 	if err != nil {
 		return 0, err
 	}
-	size, err = download(ctx, client, part, progress.orSilent())
+	size, err = Download(ctx, client, part, progress.orSilent())
 	if err == nil {
 		err = part.Sync()
 	}
@@ -42,7 +42,8 @@ func Save(ctx context.Context, client pb.MaintenanceClient, path string, progres
 	return size, datadir.SyncDir(vfs.Default, filepath.Dir(path))
 }
 
-func download(ctx context.Context, client pb.MaintenanceClient, dst io.Writer, progress Progress) (size int64, err error) {
+// Download writes a snapshot to dst, and fails unless it matches its checksum.
+func Download(ctx context.Context, client pb.MaintenanceClient, dst io.Writer, progress Progress) (size int64, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := client.Snapshot(ctx, &pb.SnapshotRequest{})
