@@ -15,8 +15,9 @@ import (
 type Kube struct {
 	*Process
 	URL string
+	// CAFile and Token let another program in as the administrator.
+	CAFile, Token string
 
-	token  string
 	client *http.Client
 }
 
@@ -29,7 +30,8 @@ func StartKube(t testing.TB, c *Cluster, flags ...string) *Kube {
 	cert := ca.Issue("kube-apiserver")
 	k := &Kube{
 		URL:    fmt.Sprintf("https://127.0.0.1:%d", port),
-		token:  rand.Text(),
+		CAFile: ca.File,
+		Token:  rand.Text(),
 		client: &http.Client{Transport: &http.Transport{TLSClientConfig: ca.ClientTLS()}},
 	}
 	t.Cleanup(k.client.CloseIdleConnections)
@@ -41,7 +43,7 @@ func StartKube(t testing.TB, c *Cluster, flags ...string) *Kube {
 		fmt.Sprintf("--secure-port=%d", port),
 		"--tls-cert-file=" + cert.CertFile,
 		"--tls-private-key-file=" + cert.KeyFile,
-		"--token-auth-file=" + WriteFile(t, "tokens.csv", []byte(k.token+",admin,admin,system:masters\n")),
+		"--token-auth-file=" + WriteFile(t, "tokens.csv", []byte(k.Token+",admin,admin,system:masters\n")),
 		"--authorization-mode=RBAC",
 		"--service-account-issuer=" + k.URL,
 		"--service-account-key-file=" + cert.KeyFile,
@@ -88,7 +90,7 @@ func (k *Kube) Open(ctx context.Context, method, path, body string) (io.ReadClos
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("Authorization", "Bearer "+k.token)
+	request.Header.Set("Authorization", "Bearer "+k.Token)
 	request.Header.Set("Content-Type", "application/json")
 	response, err := k.client.Do(request)
 	if err != nil {
