@@ -19,6 +19,8 @@ import (
 // subcommands lists the constructor of each subcommand.
 var subcommands = []func() *cobra.Command{
 	newDoctorCommand,
+	newLeaseCommand,
+	newLocksCommand,
 	newSnapshotCommand,
 	newSoakCommand,
 	newVersionCommand,

@@ -28,7 +28,7 @@ var layers = [][]string{
 	{"node/replica", "state/watch"},
 	{"state", "node/peer"},
 	{"state/mvcc", "state/lease", "state/auth", "state/member", "storage/raftlog", "storage/pebblestore", "storage/datadir"},
-	{"testing/testbed", "tools/load", "storage/store/storetest", "storage/journal", "server/logging", "server/tlsconf", "server/tracing"},
+	{"testing/testbed", "tools/load", "tools/inspect", "storage/store/storetest", "storage/journal", "server/logging", "server/tlsconf", "server/tracing"},
 	{"storage/store", "wire", "server/config", "api/lockpb", "tools/probe", "tools/localcluster"},
 	{"share", "state/cowtree", "testing/history", "api/lockpb/gen", "api/adminpb", "tools/network", "wire/peerpb", "address", "connqueue", "version", "wake"},
 }
@@ -51,7 +51,7 @@ var bans = []ban{
 		"applying an entry must give the same result on every member",
 	},
 	{
-		[]string{"tools/soak", "tools/doctor", "tools/bench"},
+		[]string{"tools/soak", "tools/doctor", "tools/bench", "tools/inspect"},
 		[]string{"api", "node", "state", "state/mvcc", "state/lease", "storage/store", "wire"},
 		"the tools use only the public API, so that they work on etcd too",
 	},
