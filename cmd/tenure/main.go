@@ -23,6 +23,7 @@ var subcommands = []func() *cobra.Command{
 	newLocksCommand,
 	newSnapshotCommand,
 	newSoakCommand,
+	newTopCommand,
 	newVersionCommand,
 }
 

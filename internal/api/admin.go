@@ -5,5 +5,6 @@ import "github.com/tenure-db/tenure/internal/api/adminpb"
 // registerAdmin adds the services of package adminpb. They need no entry in the
 // table of rules: see ruleFor.
 func (a *API) registerAdmin(r registrar) {
+	adminpb.RegisterActivityServer(r, activityService{API: a})
 	adminpb.RegisterLeasesServer(r, newStoriesService(a))
 }

@@ -17,10 +17,12 @@ import (
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
+	"github.com/tenure-db/tenure/internal/api/accounts"
 	"github.com/tenure-db/tenure/internal/api/backend"
 	"github.com/tenure-db/tenure/internal/api/lock"
 	"github.com/tenure-db/tenure/internal/api/lockpb"
 	"github.com/tenure-db/tenure/internal/api/reply"
+	"github.com/tenure-db/tenure/internal/audit"
 	"github.com/tenure-db/tenure/internal/backup"
 	"github.com/tenure-db/tenure/internal/node"
 )
@@ -64,7 +66,9 @@ type Options struct {
 	// SlowRequest is how long a unary call may take before it is logged (300 ms).
 	SlowRequest time.Duration
 
-	// Logger receives warnings. Nil discards them.
+	// Audit is told of snapshots and of refusals of permission. It may be nil.
+	Audit *audit.Log
+	// Logger receives warnings, and at the debug level every call. Nil discards them.
 	Logger *slog.Logger
 	// Metrics receives the package's series. Nil exports none.
 	Metrics prometheus.Registerer
@@ -97,6 +101,9 @@ type API struct {
 	codec   reply.Codec
 	budgets budgets
 
+	accounts *accounts.Book
+	watches  openWatches
+
 	locks *lock.Services
 	// slowWarnings throttles the log, since overload makes every call slow.
 	slowWarnings *rate.Limiter
@@ -122,7 +129,11 @@ func New(n *node.Node, o Options) (*API, error) {
 		health:       health.NewServer(),
 		codec:        reply.Codec{SentBytes: m.sentBytes, ReceivedBytes: m.receivedBytes},
 		budgets:      newBudgets(o, m, n.RequestTimeout()),
+		accounts:     accounts.NewBook(time.Now()),
 	}
+	m.factory.NewCounterFunc(prometheus.CounterOpts{
+		Name: "tenure_api_accounts_evicted_total", Help: "Accounts of light clients and prefixes that were given up to keep the heaviest.",
+	}, func() float64 { return float64(a.accounts.Evicted()) })
 	a.closing, a.close = context.WithCancel(context.Background())
 	return a, nil
 }

@@ -47,8 +47,10 @@ type call struct {
 	evict func()
 
 	source source
-	// request is a unary call's, once it has been decoded.
+	// request is set once it has been decoded, unless the client sends a stream.
 	request any
+	// These count the bytes that the accounts have yet to be told of.
+	receivedBytes, sentBytes atomic.Int64
 
 	// loan covers the call itself, its request and any response but a large
 	// read. It has baseBytes for the first, and requestBytes for the second.
@@ -102,6 +104,7 @@ func (a *API) serve(m *method, service any, stream grpc.ServerStream) error {
 	err = toStatus(err)
 	took := time.Since(start)
 	m.metrics.finish(err, took)
+	c.record(start, took, response, err)
 	if took > a.opts.SlowRequest && !m.longLived() {
 		a.warnSlow(c, took, err)
 	}

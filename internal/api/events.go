@@ -57,6 +57,7 @@ func (w *watchCall) deliver() error {
 		case !open && r.ID != watch.AllWatchers:
 		case len(r.Events) > 0:
 			err = w.sendEvents(r, g.fragment)
+			w.accountSoFar(0, g.key, nil)
 		default:
 			err = w.sendProgressOrEnd(r)
 		}

@@ -42,6 +42,7 @@ func (s leaseService) LeaseKeepAlive(stream pb.Lease_LeaseKeepAliveServer) error
 		if err := s.renew(ctx, c, ids); err != nil {
 			return err
 		}
+		c.accountSoFar(len(ids), nil, nil)
 		if errors.Is(ended, io.EOF) {
 			return nil
 		}

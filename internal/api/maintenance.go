@@ -119,7 +119,7 @@ func (s maintenanceService) Snapshot(_ *pb.SnapshotRequest, client pb.Maintenanc
 	if s.opts.Snapshotter == nil {
 		return errNoSnapshots
 	}
-	return s.opts.Snapshotter.Send(client.Context(), client.Send)
+	return callOf(client.Context()).sendSnapshot(client.Send)
 }
 
 func (s maintenanceService) MoveLeader(ctx context.Context, r *pb.MoveLeaderRequest) (*pb.MoveLeaderResponse, error) {

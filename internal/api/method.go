@@ -2,7 +2,9 @@ package api
 
 import (
 	"context"
+	"strings"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
@@ -12,10 +14,12 @@ import (
 
 // method is one RPC. Exactly one of unary and stream is set.
 type method struct {
-	name    string
-	unary   grpc.MethodHandler
-	stream  grpc.StreamHandler
-	metrics *methodMetrics
+	name string
+	// shortName is how the accounts name it.
+	shortName string
+	unary     grpc.MethodHandler
+	stream    grpc.StreamHandler
+	metrics   *methodMetrics
 	// manyRequests is set if the client sends a stream.
 	manyRequests bool
 }
@@ -24,6 +28,14 @@ type method struct {
 func (m *method) longLived() bool {
 	return m.stream != nil || m.name == lockpb.Lock_Lock_FullMethodName || m.name == lockpb.Election_Campaign_FullMethodName
 }
+
+// timed reports whether the time that a call takes says what it cost.
+func (m *method) timed() bool {
+	return !m.longLived() || m.name == pb.KV_RangeStream_FullMethodName || m.name == pb.Maintenance_Snapshot_FullMethodName
+}
+
+// shortName leaves the package out of a method's full name, as in "KV/Put".
+func shortName(fullName string) string { return fullName[strings.LastIndexByte(fullName, '.')+1:] }
 
 // registrar puts API.serve in front of every method of a service.
 //
@@ -41,6 +53,7 @@ func (r registrar) RegisterService(desc *grpc.ServiceDesc, service any) {
 	streams.Streams = nil
 	add := func(d grpc.StreamDesc, m *method) {
 		m.name = "/" + desc.ServiceName + "/" + d.StreamName
+		m.shortName = shortName(m.name)
 		m.metrics = r.api.metrics.method(desc.ServiceName, d)
 		d.Handler = func(service any, stream grpc.ServerStream) error { return r.api.serve(m, service, stream) }
 		streams.Streams = append(streams.Streams, d)

@@ -102,10 +102,6 @@ func (c *call) receiveAndAdmit(request any) error {
 	if err := c.RecvMsg(request); err != nil {
 		return err
 	}
-	c.request = request
-	if received, ok := request.(*reply.Received); ok {
-		c.request = received.Request
-	}
 	return c.admit(c.request)
 }
 
@@ -115,6 +111,7 @@ func (c *call) RecvMsg(request any) error {
 	if err != nil {
 		return err
 	}
+	c.receivedBytes.Add(int64(len(encoded)))
 	if c.method.name == pb.KV_Txn_FullMethodName {
 		// Decoded, a transaction can be a hundred times its encoding.
 		size := int64(len(encoded)) + countOperations(encoded, maxTxnDepth+1)*operationBytes
@@ -127,6 +124,12 @@ func (c *call) RecvMsg(request any) error {
 	}
 	if err := c.api.codec.Decode(encoded, request); err != nil {
 		return status.Errorf(codes.Internal, "grpc: error unmarshalling request: %v", err)
+	}
+	if received, ok := request.(*reply.Received); ok {
+		request = received.Request
+	}
+	if !c.method.manyRequests {
+		c.request = request
 	}
 	return nil
 }

@@ -133,12 +133,16 @@ func (c *call) SendMsg(response any) error {
 		loan.Repay()
 		return err
 	}
-	return c.send(m, share.Loans{loan})
+	err = c.send(m, share.Loans{loan})
+	key, _ := firstRange(c.request)
+	c.accountSoFar(0, key, nil)
+	return err
 }
 
 // send leaves a message with gRPC. Whatever happens, the loans are repaid once
 // the message no longer takes memory.
 func (c *call) send(m *reply.Message, loans share.Loans) error {
+	c.sentBytes.Add(int64(m.Len()))
 	loans.Sent()
 	if c.ticket != nil {
 		c.ticket.Hold(loans)

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -43,7 +44,9 @@ type watchService struct{ pb.UnsafeWatchServer }
 type watchCall struct {
 	*call
 	stream *watch.Stream
-	grants map[int64]grant
+	// grantsMu is held to change grants, and by other goroutines to read it.
+	grantsMu sync.Mutex
+	grants   map[int64]grant
 	// checked is the auth state that every grant has passed.
 	checked *auth.State
 	// places covers the grants, whose weights add up to weight.
@@ -78,6 +81,8 @@ func (watchService) Watch(stream pb.Watch_WatchServer) error {
 	w.places.OnEviction(c.evict)
 	defer w.places.Repay()
 	defer w.stream.Close()
+	c.api.watches.add(w)
+	defer c.api.watches.remove(w)
 	err := w.serve()
 	if errors.Is(err, context.Canceled) {
 		return rpctypes.ErrGRPCWatchCanceled
@@ -120,10 +125,12 @@ func (w *watchCall) handleRequests(requests []*pb.WatchRequest, ended error) err
 		case *pb.WatchRequest_CreateRequest:
 			err = w.sendNotice(w.create(r.CreateRequest))
 		case *pb.WatchRequest_CancelRequest:
+			w.accountSoFar(1, w.grants[r.CancelRequest.GetWatchId()].key, nil)
 			if id := r.CancelRequest.GetWatchId(); w.drop(id) {
 				err = w.sendNotice(&pb.WatchResponse{Header: w.currentHeader(), WatchId: id, Canceled: true})
 			}
 		case *pb.WatchRequest_ProgressRequest:
+			w.accountSoFar(1, nil, nil)
 			w.stream.RequestProgress()
 		}
 		if err != nil {
@@ -149,7 +156,9 @@ func (w *watchCall) currentHeader() *pb.ResponseHeader {
 
 func (w *watchCall) create(r *pb.WatchCreateRequest) *pb.WatchResponse {
 	id, revision, err := w.add(r)
+	w.accountSoFar(1, r.GetKey(), err)
 	if err != nil {
+		w.auditIfDenied(r, err)
 		return &pb.WatchResponse{Header: w.currentHeader(), WatchId: noWatchID, Created: true, Canceled: true, CancelReason: err.Error()}
 	}
 	return &pb.WatchResponse{Header: w.api.Header(revision), WatchId: id, Created: true}
@@ -186,7 +195,9 @@ func (w *watchCall) add(r *pb.WatchCreateRequest) (id, revision int64, err error
 		w.places.Set(w.weight)
 		return 0, 0, err
 	}
+	w.grantsMu.Lock()
 	w.grants[id] = g
+	w.grantsMu.Unlock()
 	w.weight += g.weight()
 	return id, revision, nil
 }
@@ -195,7 +206,9 @@ func (w *watchCall) add(r *pb.WatchCreateRequest) (id, revision int64, err error
 func (w *watchCall) drop(id int64) bool {
 	g, ok := w.grants[id]
 	if ok {
+		w.grantsMu.Lock()
 		delete(w.grants, id)
+		w.grantsMu.Unlock()
 		w.weight -= g.weight()
 		w.places.Set(w.weight)
 		w.stream.Cancel(id)
@@ -219,6 +232,7 @@ func (w *watchCall) enforcePermissions() error {
 	for _, id := range slices.Sorted(maps.Keys(w.grants)) {
 		g := w.grants[id]
 		if denied := permissions.CheckRange(g.caller, g.key, g.end); denied != nil {
+			w.auditIfDenied(&pb.WatchCreateRequest{Key: g.key, RangeEnd: g.end}, denied)
 			if err := w.cancel(id, denied); err != nil {
 				return err
 			}

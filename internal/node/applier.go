@@ -91,6 +91,7 @@ func (n *Node) applyEntries(a *replica.Applier, run []replica.Committed) error {
 	}
 	n.publish(applied.View, applied.Events)
 	n.announce(before, applied)
+	n.cfg.Audit.Applied(&applied.Outcome)
 	n.metrics.observeApply(time.Since(began), len(applied.Expired))
 	return nil
 }

@@ -79,7 +79,15 @@ func (n *Node) Do(ctx context.Context, c wire.Command) (state.Result, error) {
 			return state.Result{}, err
 		}
 	}
-	return n.submit(ctx, c).Wait(ctx)
+	call := n.submit(ctx, c)
+	if !n.cfg.Audit.Covers(&c) {
+		return call.Wait(ctx)
+	}
+	// A command may apply after its client has left, and the audit log must say
+	// whether it did. The request timeout still bounds the wait.
+	result, err := call.Wait(context.Background())
+	n.cfg.Audit.Command(ctx, &c, &result, err)
+	return result, err
 }
 
 // Renew starts the renewal of some leases. The result has a TTL for each.

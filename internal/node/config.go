@@ -7,6 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/tenure-db/tenure/internal/audit"
 	"github.com/tenure-db/tenure/internal/node/peer"
 	"github.com/tenure-db/tenure/internal/node/replica"
 	"github.com/tenure-db/tenure/internal/storage/datadir"
@@ -61,6 +62,8 @@ type Config struct {
 	PeerListeners []net.Listener
 	DialPeer      peer.Dialer
 
+	// Audit may be nil.
+	Audit   *audit.Log
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
 }

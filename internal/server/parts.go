@@ -37,6 +37,9 @@ func (s *Server) startParts(ctx context.Context, fs vfs.FS) error {
 		return err
 	}
 	s.atStop(network.close)
+	if err := s.startAudit(); err != nil {
+		return err
+	}
 
 	dir, err := backup.OpenDataDir(ctx, backup.DataDirOptions{
 		FS: fs, Path: s.cfg.DataDir, WALDir: s.cfg.WALDir, ForceNewCluster: s.cfg.ForceNewCluster, Logger: s.log,
@@ -120,6 +123,7 @@ func (s *Server) startNode(ctx context.Context, dir *datadir.Dir, network *netwo
 		InitialCorruptCheck:  cfg.InitialCorruptCheck,
 		PeerListeners:        network.acceptPeers(),
 		DialPeer:             network.dialPeer,
+		Audit:                s.audit,
 		Logger:               s.log,
 		Metrics:              s.metrics,
 	}
@@ -145,6 +149,7 @@ func (s *Server) newAPI(n *node.Node, dir *datadir.Dir) (*api.API, error) {
 		MemoryLimitBytes: s.memoryLimit,
 		ProgressInterval: cfg.WatchProgressInterval,
 		SlowRequest:      cfg.SlowRequest,
+		Audit:            s.audit,
 		Logger:           s.log,
 		Metrics:          s.metrics,
 	})

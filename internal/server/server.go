@@ -22,6 +22,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/tenure-db/tenure/internal/audit"
 	"github.com/tenure-db/tenure/internal/node"
 	"github.com/tenure-db/tenure/internal/server/config"
 	"github.com/tenure-db/tenure/internal/server/pod"
@@ -64,6 +65,7 @@ type Server struct {
 	pod         *pod.Pod
 	foundsInPod bool
 
+	audit *audit.Log // Nil without --audit-log.
 	node  *node.Node
 	front *frontend
 	stops []func() error // In the order in which the parts were started.

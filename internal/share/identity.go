@@ -1,12 +1,6 @@
 package share
 
-import (
-	"context"
-	"strings"
-)
-
-// maxNameBytes is how much of each of its names a clipped Identity keeps.
-const maxNameBytes = 128
+import "context"
 
 // Identity is all that is known of who made a call. Any field may be empty, and
 // may hold any bytes.
@@ -31,17 +25,4 @@ func IdentityOf(ctx context.Context) Identity {
 		return *id
 	}
 	return Identity{}
-}
-
-// Clipped returns an identity that is small enough to keep.
-func (id Identity) Clipped() Identity {
-	return Identity{User: clip(id.User), Certificate: clip(id.Certificate), Address: clip(id.Address), Agent: clip(id.Agent)}
-}
-
-// clip copies what it keeps of a long name, so that the rest can be freed.
-func clip(name string) string {
-	if len(name) <= maxNameBytes {
-		return name
-	}
-	return strings.Clone(name[:maxNameBytes])
 }

@@ -24,6 +24,11 @@ func (c Client) Encode() string {
 	return string(b)
 }
 
+// Shortened returns the client as it would be after Encode and DecodeClient.
+func (c Client) Shortened() Client {
+	return Client{User: shorten(c.User), Certificate: shorten(c.Certificate), Address: shorten(c.Address), Agent: shorten(c.Agent)}
+}
+
 func shorten(field string) string {
 	const mark = "…"
 	if len(field) <= maxClientFieldBytes {

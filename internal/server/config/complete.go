@@ -35,6 +35,7 @@ func (d *draft) complete() error {
 		d.checkTLS("peer-", d.PeerTLS, d.ListenPeerURLs, nil),
 		d.checkTLSVersions(),
 		d.checkDiagnostics(),
+		d.checkAudit(),
 	)
 }
 

@@ -117,6 +117,8 @@ type Config struct {
 	EnablePprof bool
 	// SlowRequest is the duration above which a unary call is logged.
 	SlowRequest time.Duration
+	// Audit says what goes into the audit log.
+	Audit Audit
 	// Log and Tracing say where diagnostics go.
 	Log     Log
 	Tracing Tracing

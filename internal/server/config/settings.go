@@ -40,6 +40,7 @@ func (d *draft) table() []section {
 		{"TLS", d.tlsSettings()},
 		{"Authentication", d.authSettings()},
 		{"Logging", d.logSettings()},
+		{"Audit log", d.auditSettings()},
 		{"Monitoring and tracing", d.monitoringSettings()},
 	}
 }

@@ -92,13 +92,16 @@ func openFiles(cfg config.Log) ([]io.WriteCloser, error) {
 		if err := f.Close(); err != nil {
 			return files, err
 		}
-		r := cfg.Rotation
-		files = append(files, &lumberjack.Logger{
-			Filename: name, MaxSize: r.MaxMegabytes, MaxAge: r.MaxDays, MaxBackups: r.MaxBackups,
-			LocalTime: r.LocalTime, Compress: r.Compress,
-		})
+		files = append(files, rotating(name, cfg.Rotation))
 	}
 	return files, nil
+}
+
+func rotating(name string, r config.Rotation) io.WriteCloser {
+	return &lumberjack.Logger{
+		Filename: name, MaxSize: r.MaxMegabytes, MaxAge: r.MaxDays, MaxBackups: r.MaxBackups,
+		LocalTime: r.LocalTime, Compress: r.Compress,
+	}
 }
 
 func etcdFields(groups []string, a slog.Attr) slog.Attr {

@@ -28,7 +28,8 @@ func Command(caller wire.Caller, req proto.Message) (wire.Command, error) {
 	return wire.Command{Kind: wire.Auth, Caller: caller, Body: appendMessage(nil, wrapped)}, nil
 }
 
-func decodeCommand(body []byte) (proto.Message, error) {
+// DecodeCommand returns the request in the body of an auth command.
+func DecodeCommand(body []byte) (proto.Message, error) {
 	var wrapped anypb.Any
 	if err := proto.Unmarshal(body, &wrapped); err != nil {
 		return nil, err
@@ -43,7 +44,7 @@ func (s *State) Apply(b store.Batch, c *wire.Command) (*State, proto.Message, er
 	if err := s.CheckAdmin(c.Caller); err != nil {
 		return s, nil, err
 	}
-	req, err := decodeCommand(c.Body)
+	req, err := DecodeCommand(c.Body)
 	if err != nil {
 		return s, nil, fmt.Errorf("decode auth command: %w", err)
 	}

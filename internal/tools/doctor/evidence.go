@@ -15,6 +15,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/tenure-db/tenure/internal/api/adminpb"
 	"github.com/tenure-db/tenure/internal/tools/probe"
 )
 
@@ -42,6 +43,7 @@ type member struct {
 	name, endpoint string
 	before, after  look // a window apart
 	hash           answer[hash]
+	accounts       answer[*adminpb.AccountsResponse]
 	certs          []*x509.Certificate
 
 	conn *probe.Member
@@ -78,6 +80,7 @@ func gather(ctx context.Context, o Options) (*evidence, error) {
 		}
 	}()
 	e.readMemberList(ctx, o)
+	e.each(func(m *member) { m.accounts = readAccounts(ctx, m.conn) }) // First, to leave out the survey.
 	e.each(func(m *member) { m.before = m.look(ctx) })
 
 	// Cluster-wide questions fill the window, side by side so that a cluster

@@ -44,6 +44,7 @@ var rules = []struct {
 	{"fsync", judgeFsync, "Every write waits for fsync. Give the log a faster disk, or one of its own (--wal-dir)."},
 	{"leader changes", judgeLeaderChanges, "Each change stalls writes. Unless restarts explain them, look for a slow disk, starved CPU or lost packets, or raise --election-timeout."},
 	{"watchers", judgeWatchers, "These clients see changes late, and compaction will cancel their watches. Find who reads slowly, or narrow what they watch."},
+	{"clients", judgeClients, clientsAdvice},
 	{"certificates", judgeCertificates, "Renew them: new connections fail once one expires. Check the peer certificates too, which doctor cannot see."},
 }
 

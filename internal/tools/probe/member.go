@@ -83,6 +83,8 @@ func Dial(ctx context.Context, t Target, a Access) (*Member, *clientv3.StatusRes
 		Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.5, MaxDelay: time.Second},
 		MinConnectTimeout: a.Timeout,
 	})}
+	// This keeps the tools apart from a host's other clients in the accounts.
+	cfg.DialOptions = append(cfg.DialOptions, grpc.WithUserAgent("tenure"))
 	var err error
 	m.Client, err = clientv3.New(cfg)
 	if err != nil {
