@@ -10,6 +10,10 @@ RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -ldflags='-s -w' -o /out
  && ln -s tenure /out/usr/local/bin/etcd \
  && install -d -m 1777 /out/tmp \
  && install -D -m 644 /etc/ssl/certs/ca-certificates.crt /out/etc/ssl/certs/ca-certificates.crt
+# Runbooks exec these. The module in tools/ pins their version.
+COPY tools/go.mod tools/go.sum tools/
+RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -C tools -trimpath -ldflags='-s -w' -o /out/usr/local/bin/ \
+    go.etcd.io/etcd/etcdctl/v3 go.etcd.io/etcd/etcdutl/v3
 
 FROM scratch
 COPY --from=build /out /

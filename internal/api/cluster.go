@@ -3,12 +3,14 @@ package api
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/etcd/client/pkg/v3/types"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/tenure-db/tenure/internal/address"
 	"github.com/tenure-db/tenure/internal/api/backend"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/state/member"
@@ -50,7 +52,7 @@ func (s clusterService) MemberAdd(ctx context.Context, r *pb.MemberAddRequest) (
 	if err != nil {
 		return nil, rpctypes.ErrGRPCMemberBadURLs
 	}
-	added := member.Member{ID: newMemberID(), PeerURLs: urls.StringSlice(), Learner: r.IsLearner}
+	added := member.Member{ID: newMemberID(), PeerURLs: s.asRecorded(urls.StringSlice(), 0), Learner: r.IsLearner}
 	members, err := s.change(ctx, member.Add(added, s.opts.Cluster.MaxLearners), func(c *member.Cluster) error {
 		return c.SafeToAdd(r.IsLearner, s.reachable)
 	})
@@ -68,7 +70,7 @@ func (s clusterService) MemberUpdate(ctx context.Context, r *pb.MemberUpdateRequ
 	if _, err := types.NewURLs(r.PeerURLs); err != nil {
 		return nil, rpctypes.ErrGRPCMemberBadURLs
 	}
-	members, err := s.change(ctx, member.Update(r.ID, r.PeerURLs), nil)
+	members, err := s.change(ctx, member.Update(r.ID, s.asRecorded(r.PeerURLs, r.ID)), nil)
 	return &pb.MemberUpdateResponse{Header: s.Header(0), Members: members}, err
 }
 
@@ -77,6 +79,21 @@ func (s clusterService) MemberUpdate(ctx context.Context, r *pb.MemberUpdateRequ
 func (s clusterService) MemberPromote(ctx context.Context, r *pb.MemberPromoteRequest) (*pb.MemberPromoteResponse, error) {
 	members, err := s.change(ctx, member.Promote(r.ID), (*member.Cluster).SafeToPromote)
 	return &pb.MemberPromoteResponse{Header: s.Header(0), Members: members}, err
+}
+
+// asRecorded spells each URL as a member other than except does, if one has it.
+// Apply compares URLs as text, and must go on doing so on every release.
+func (s clusterService) asRecorded(urls []string, except uint64) []string {
+	urls = slices.Clone(urls)
+	for _, m := range s.node.View().Cluster.Members {
+		for _, recorded := range m.PeerURLs {
+			i := slices.IndexFunc(urls, func(u string) bool { return address.Same(u, recorded) })
+			if i >= 0 && m.ID != except {
+				urls[i] = recorded
+			}
+		}
+	}
+	return urls
 }
 
 func (s clusterService) reachable(id uint64) bool {

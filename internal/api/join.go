@@ -32,7 +32,7 @@ func (s clusterService) join(ctx context.Context, encoded string) (*pb.MemberAdd
 	if s.opts.Cluster.MaxLearners == 0 {
 		return nil, status.Error(codes.FailedPrecondition, "tenure: a member joins as a learner, and --max-learners is 0")
 	}
-	joiner := member.Member{ID: newMemberID(), Name: request.Name, PeerURLs: urls.StringSlice(), DiskID: request.DiskID}
+	joiner := member.Member{ID: newMemberID(), Name: request.Name, PeerURLs: s.asRecorded(urls.StringSlice(), 0), DiskID: request.DiskID}
 	// The leader decides who is down, but this member may hear one that it cannot.
 	for _, old := range s.node.View().Cluster.Predecessors(joiner) {
 		if old.DiskID != joiner.DiskID && s.reachable(old.ID) {

@@ -9,6 +9,7 @@ import (
 	"net"
 	"slices"
 
+	"github.com/tenure-db/tenure/internal/address"
 	"github.com/tenure-db/tenure/internal/node"
 	"github.com/tenure-db/tenure/internal/server/config"
 	"github.com/tenure-db/tenure/internal/server/join"
@@ -60,7 +61,9 @@ func (s *Server) join(ctx context.Context, member *node.Config) (err error) {
 		return c
 	}
 	// One list may serve every member, so it may name this one.
-	others := slices.DeleteFunc(slices.Clone(settings.URLs), func(url string) bool { return slices.Contains(member.ClientURLs, url) })
+	others := slices.DeleteFunc(slices.Clone(settings.URLs), func(url string) bool {
+		return slices.ContainsFunc(member.ClientURLs, func(own string) bool { return address.Same(own, url) })
+	})
 	self := wire.JoinRequest{Name: member.Name, PeerURLs: member.PeerURLs, DiskID: datadir.NewDiskID()}
 	admission, err := join.Ask(ctx, join.Options{
 		Self: self, URLs: others, User: settings.User, Password: settings.Password, Logger: s.log,

@@ -3,6 +3,7 @@ package join
 
 import (
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/tenure-db/tenure/internal/testing/testbed"
@@ -186,6 +188,16 @@ func askOnly(t *testing.T, at, m *testbed.Member) {
 	ctx := metadata.AppendToOutgoingContext(testbed.Context(t), wire.JoinKey, string(request))
 	_, err = pb.NewClusterClient(at.Conn()).MemberAdd(ctx, &pb.MemberAddRequest{})
 	check(t, err)
+}
+
+func TestAnotherSpellingOfAMembersURLIsTaken(t *testing.T) {
+	c := start(t, testbed.Options{})
+	founder := c.Members[0]
+	respelled := strings.Replace(founder.PeerURL, "127.0.0.1", "[::ffff:127.0.0.1]", 1)
+	wantRefusal(t, c.NewMember(), "has this one's peer URL", joining(founder), "--initial-advertise-peer-urls="+respelled)
+	if _, err := founder.Client().MemberAddAsLearner(testbed.Context(t), []string{respelled}); !errors.Is(err, rpctypes.ErrPeerURLExist) {
+		t.Errorf("member add got %v", err)
+	}
 }
 
 func TestJoinNeedsTheRightsOfMemberAdd(t *testing.T) {

@@ -106,6 +106,8 @@ func (o *Options) askAt(ctx context.Context, url string) (*pb.MemberAddResponse,
 	}
 	defer func() { _ = conn.Close() }()
 
+	// A member without a leader then says so at once.
+	ctx = metadata.AppendToOutgoingContext(ctx, rpctypes.MetadataRequireLeaderKey, rpctypes.MetadataHasLeader)
 	if o.User != "" {
 		login, err := pb.NewAuthClient(conn).Authenticate(ctx, &pb.AuthenticateRequest{Name: o.User, Password: o.Password})
 		switch {

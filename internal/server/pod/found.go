@@ -49,8 +49,8 @@ func (p *Pod) takeTurn(ctx context.Context) (founds bool, err error) {
 	}
 	switch id := record[clusterKey]; {
 	case id != "" && replicas == 1:
-		return false, fmt.Errorf("the only pod has lost the data of cluster %s: restore a backup, or remove the key %s from ConfigMap %s to start empty",
-			id, clusterKey, p.recordName())
+		return false, fmt.Errorf("the only pod has lost the data of cluster %s: scale up if other pods' volumes have it, "+
+			"restore a backup, or remove the key %s from ConfigMap %s to start empty", id, clusterKey, p.recordName())
 	case id != "":
 		p.log.Info("the volume is empty, and there is a cluster to join", "cluster", id)
 		return false, nil

@@ -1,0 +1,17 @@
+{{- if .Values.serviceMonitor.enabled }}
+{{- $metadata := include "tenure.metadata" . | fromYaml }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: {{ include "tenure.name" . | quote }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{ merge $metadata.labels (.Values.serviceMonitor.labels | default dict) | toJson }}
+spec:
+  # Only the members' headless Service and the backup's have this port.
+  endpoints:
+    - port: metrics
+      interval: {{ quote .Values.serviceMonitor.interval }}
+  selector:
+    matchLabels:
+      {{- include "tenure.selector" . | nindent 6 }}
+{{- end }}
