@@ -21,6 +21,7 @@ var subcommands = []func() *cobra.Command{
 	newDoctorCommand,
 	newLeaseCommand,
 	newLocksCommand,
+	newMoveCommand,
 	newSnapshotCommand,
 	newSoakCommand,
 	newTopCommand,

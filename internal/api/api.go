@@ -24,6 +24,7 @@ import (
 	"github.com/tenure-db/tenure/internal/api/reply"
 	"github.com/tenure-db/tenure/internal/audit"
 	"github.com/tenure-db/tenure/internal/backup"
+	"github.com/tenure-db/tenure/internal/move/mover"
 	"github.com/tenure-db/tenure/internal/node"
 )
 
@@ -36,6 +37,9 @@ type Options struct {
 	// Snapshotter builds the files that the Snapshot call sends. Without one,
 	// the call is refused.
 	Snapshotter *backup.Snapshotter
+	// Mover serves calls while the cluster follows another or hands over. A member
+	// whose cluster never does may have none.
+	Mover *mover.Mover
 
 	// MaxRequestBytes bounds a write, and sizes watch fragments (1.5 MiB).
 	MaxRequestBytes int
@@ -116,7 +120,7 @@ type API struct {
 // New returns the services of n.
 func New(n *node.Node, o Options) (*API, error) {
 	o = o.withDefaults()
-	b := backend.New(n, o.MaxRequestBytes)
+	b := backend.New(n, o.Mover, o.MaxRequestBytes)
 	access, err := newAccess(n, b, o)
 	if err != nil {
 		return nil, err

@@ -58,7 +58,7 @@ func (s leaseService) renew(ctx context.Context, c *call, ids []int64) error {
 	if len(ids) == 0 {
 		return denied
 	}
-	result, err := s.node.Renew(ctx, ids).Wait(ctx)
+	result, err := s.Renew(ctx, ids)
 	if err != nil {
 		return err
 	}

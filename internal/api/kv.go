@@ -95,7 +95,7 @@ func (s kvService) txn(ctx context.Context, r *pb.TxnRequest, encoded []byte) (*
 	// when it has none.
 	linearizable := func(op *pb.RequestOp) bool { return !op.GetRequestRange().GetSerializable() }
 	serializable := !slices.ContainsFunc(r.Success, linearizable) && !slices.ContainsFunc(r.Failure, linearizable)
-	return s.answerRead(ctx, serializable, func(view *state.View, c *call) (*reply.Message, error) {
+	return s.answerOrPass(ctx, r, serializable, func(view *state.View, c *call) (*reply.Message, error) {
 		if err := view.Auth.CheckTxn(c.caller, r, nil); err != nil {
 			return nil, err
 		}

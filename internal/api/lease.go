@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/tenure-db/tenure/internal/api/reply"
+	"github.com/tenure-db/tenure/internal/move"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/state/auth"
 	"github.com/tenure-db/tenure/internal/state/lease"
@@ -67,7 +68,10 @@ func (s leaseService) LeaseRevoke(ctx context.Context, r *pb.LeaseRevokeRequest)
 }
 
 func (s leaseService) timeToLive(ctx context.Context, r *pb.LeaseTimeToLiveRequest, _ []byte) (*reply.Message, error) {
-	return s.answerRead(ctx, false, func(view *state.View, c *call) (*reply.Message, error) {
+	return s.answerOrPass(ctx, r, false, func(view *state.View, c *call) (*reply.Message, error) {
+		if view.Move.Mode.Follows() {
+			return nil, move.ErrAskSource
+		}
 		m := reply.NewMessage(0)
 		m.Varint(leaseID, r.ID)
 		l, live := view.Leases.Get(r.ID)
@@ -100,8 +104,11 @@ func (s leaseService) timeToLive(ctx context.Context, r *pb.LeaseTimeToLiveReque
 }
 
 // list lists the leases, soonest due first.
-func (s leaseService) list(ctx context.Context, _ *pb.LeaseLeasesRequest, _ []byte) (*reply.Message, error) {
-	return s.answerRead(ctx, false, func(view *state.View, c *call) (*reply.Message, error) {
+func (s leaseService) list(ctx context.Context, r *pb.LeaseLeasesRequest, _ []byte) (*reply.Message, error) {
+	return s.answerOrPass(ctx, r, false, func(view *state.View, c *call) (*reply.Message, error) {
+		if view.Move.Mode.Follows() {
+			return nil, move.ErrAskSource
+		}
 		if err := c.tryReserve(int64(view.Leases.Len()) * listedLeaseBytes); err != nil {
 			return nil, err
 		}

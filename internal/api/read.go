@@ -33,7 +33,9 @@ func (a *API) readWithin(c *call, serializable bool, read func(*state.View) erro
 			return nil
 		case errors.Is(err, errMustWait):
 			err = c.awaitRoom(c.wanted + c.wanted/8) // The range may grow during the wait.
-			view = a.node.View()
+			if err == nil {
+				view, err = a.View(&c.ctx, true)
+			}
 		case errors.Is(err, mvcc.ErrStale):
 			view, err = a.ViewAfter(&c.ctx, view)
 		}
@@ -60,7 +62,7 @@ func (s kvService) read(ctx context.Context, r *pb.RangeRequest, _ []byte) (*rep
 	if err := validateRange(r); err != nil {
 		return nil, err
 	}
-	return s.answerRead(ctx, r.Serializable, func(view *state.View, c *call) (*reply.Message, error) {
+	return s.answerOrPass(ctx, r, r.Serializable, func(view *state.View, c *call) (*reply.Message, error) {
 		if err := view.Auth.CheckRange(c.caller, r.Key, r.RangeEnd); err != nil {
 			return nil, err
 		}

@@ -30,6 +30,8 @@ func (l *Log) Covers(c *wire.Command) bool {
 	switch c.Kind {
 	case wire.DeleteRange, wire.Txn, wire.LeaseRevoke, wire.Compact, wire.Alarm:
 		return true
+	case wire.MoveAsk:
+		return askOf(c).Action != state.AskCompare
 	case wire.Put:
 		return l.opts.Puts
 	case wire.Auth:
@@ -66,6 +68,8 @@ func (l *Log) Command(ctx context.Context, c *wire.Command, result *state.Result
 		l.Record(&e)
 	case wire.Alarm:
 		l.alarm(e, decode[pb.AlarmRequest](c))
+	case wire.MoveAsk:
+		l.moveRequest(e, askOf(c))
 	case wire.Auth:
 		l.authChange(e, c)
 	default:

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -83,11 +84,24 @@ func (m *member) dial(ctx context.Context, config clientv3.Config) error {
 	if config.DialTimeout == 0 {
 		config.DialTimeout = m.timeout
 	}
+	// The client reports a login that cannot connect only as a timeout, so keep gRPC's cause.
+	var cause atomic.Pointer[error]
+	keepCause := func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+		err := invoke(ctx, method, request, reply, conn, options...)
+		if err != nil && method == pb.Auth_Authenticate_FullMethodName {
+			cause.Store(&err)
+		}
+		return err
+	}
 	config.DialOptions = append(slices.Clip(config.DialOptions),
+		grpc.WithChainUnaryInterceptor(keepCause),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 		grpc.WithStaticStreamWindowSize(windowBytes),
 		grpc.WithStaticConnWindowSize(windowBytes))
 	client, err := clientv3.New(config)
+	if last := cause.Load(); last != nil && errors.Is(err, context.DeadlineExceeded) {
+		return *last
+	}
 	if err != nil {
 		return err
 	}

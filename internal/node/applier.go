@@ -125,6 +125,9 @@ func (n *Node) publish(view *state.View, events []mvcc.Event) {
 // announce follows the publishing of a view.
 func (n *Node) announce(before *state.View, applied replica.ApplyResult) {
 	n.changed.Raise()
+	if applied.View.Move != before.Move {
+		n.moveChanged.Raise()
+	}
 	if applied.View.Cluster != before.Cluster {
 		n.followCluster(before.Cluster, applied.View.Cluster)
 	}

@@ -52,12 +52,13 @@ type Node struct {
 	receiving chan struct{} // Held while a snapshot is staged.
 	slowSyncs int           // How many in a row. It belongs to the appender.
 
-	syncBegan  atomic.Pointer[time.Time] // Nil unless the appender is writing.
-	view       atomic.Pointer[state.View]
-	status     atomic.Pointer[replica.Status]
-	changed    wake.Broadcast
-	leaderless wake.Broadcast
-	ready      chan struct{}
+	syncBegan   atomic.Pointer[time.Time] // Nil unless the appender is writing.
+	view        atomic.Pointer[state.View]
+	status      atomic.Pointer[replica.Status]
+	changed     wake.Broadcast
+	moveChanged wake.Broadcast
+	leaderless  wake.Broadcast
+	ready       chan struct{}
 
 	ctx     context.Context
 	halt    context.CancelCauseFunc

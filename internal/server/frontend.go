@@ -94,7 +94,7 @@ func (s *Server) newFrontend(network *network, services *api.API, profiles http.
 	services.Register(f.native)
 	services.Register(f.inner)
 
-	probes := newProbes(s.node, f.opened, s.metrics)
+	probes := newProbes(s.node, f.opened, s.mover.Delay, s.metrics)
 	scrape := metricsHandler(s.metrics, s.log)
 	// Each listener has its own limits, so that clients cannot shut out the monitors.
 	monitoring := func(listener string) http.Handler {

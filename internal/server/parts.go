@@ -11,6 +11,7 @@ import (
 
 	"github.com/tenure-db/tenure/internal/api"
 	"github.com/tenure-db/tenure/internal/backup"
+	"github.com/tenure-db/tenure/internal/move/mover"
 	"github.com/tenure-db/tenure/internal/node"
 	"github.com/tenure-db/tenure/internal/server/tracing"
 	"github.com/tenure-db/tenure/internal/state/auth"
@@ -30,6 +31,10 @@ func (s *Server) startParts(ctx context.Context, fs vfs.FS) error {
 		return err
 	}
 	if err := errors.Join(s.readRootPassword(ctx), s.openPod()); err != nil {
+		return err
+	}
+	moving, err := s.moverOptions()
+	if err != nil {
 		return err
 	}
 	network, err := openNetwork(ctx, s.cfg, clientConnectionLimit(s.memoryLimit), s.log, s.metrics)
@@ -62,6 +67,13 @@ func (s *Server) startParts(ctx context.Context, fs vfs.FS) error {
 			return err
 		}
 	}
+
+	moving.Dir = dir.OwnPath()
+	s.mover, err = mover.Start(s.node, moving)
+	if err != nil {
+		return err
+	}
+	s.atStop(s.mover.Stop)
 
 	traced, err := s.startTracing(ctx)
 	if err != nil {
@@ -144,6 +156,7 @@ func (s *Server) newAPI(n *node.Node, dir *datadir.Dir) (*api.API, error) {
 		Cluster:          api.ClusterOptions{MaxLearners: cfg.MaxLearners, SkipQuorumChecks: !cfg.StrictReconfigCheck},
 		Snapshotter:      backup.NewSnapshotter(n.Store(), dir, backup.SnapshotterOptions{Logger: s.log, Metrics: s.metrics}),
 		MaxRequestBytes:  cfg.MaxRequestBytes,
+		Mover:            s.mover,
 		MaxTxnOps:        cfg.MaxTxnOps,
 		QuotaBytes:       cfg.QuotaBytes,
 		MemoryLimitBytes: s.memoryLimit,

@@ -26,6 +26,8 @@ var errStarting = errors.New("the member has not yet joined its cluster and caug
 type probes struct {
 	node    *node.Node
 	serving <-chan struct{} // closed once the API is
+	// delay says what keeps the API closed, if that is more than the start.
+	delay func() error
 
 	healthy, unhealthy prometheus.Counter
 	lastResult         *prometheus.GaugeVec
@@ -38,10 +40,10 @@ type check struct {
 	run  func(context.Context) error
 }
 
-func newProbes(n *node.Node, serving <-chan struct{}, reg prometheus.Registerer) *probes {
+func newProbes(n *node.Node, serving <-chan struct{}, delay func() error, reg prometheus.Registerer) *probes {
 	metrics := promauto.With(reg)
 	return &probes{
-		node: n, serving: serving,
+		node: n, serving: serving, delay: delay,
 		healthy: metrics.NewCounter(prometheus.CounterOpts{
 			Name: "etcd_server_health_success", Help: "Requests to /health that found the member healthy.",
 		}),
@@ -83,6 +85,9 @@ func (p *probes) localRead(context.Context) error {
 
 func (p *probes) quorumRead(ctx context.Context) error {
 	if !isClosed(p.serving) {
+		if why := p.delay(); why != nil {
+			return fmt.Errorf("%w: %w", errStarting, why)
+		}
 		return errStarting
 	}
 	if p.node.Status().Leader == 0 {

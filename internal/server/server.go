@@ -23,6 +23,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/tenure-db/tenure/internal/audit"
+	"github.com/tenure-db/tenure/internal/move/mover"
 	"github.com/tenure-db/tenure/internal/node"
 	"github.com/tenure-db/tenure/internal/server/config"
 	"github.com/tenure-db/tenure/internal/server/pod"
@@ -67,8 +68,12 @@ type Server struct {
 
 	audit *audit.Log // Nil without --audit-log.
 	node  *node.Node
+	mover *mover.Mover
 	front *frontend
 	stops []func() error // In the order in which the parts were started.
+
+	// cannotFollow is why the member stops, if its cluster turns out to have data.
+	cannotFollow error
 
 	askToStop context.CancelCauseFunc
 	done      chan struct{}
@@ -147,7 +152,7 @@ func (s *Server) run(life context.Context) {
 	} else {
 		s.serve(life)
 	}
-	cause := s.node.Err()
+	cause := cmp.Or(s.node.Err(), s.cannotFollow)
 	stopErr := s.stopParts()
 	s.logVerdict(cause)
 	// A member that failed often cannot stop cleanly either, and the first
@@ -178,7 +183,7 @@ func (s *Server) serve(life context.Context) {
 	case <-life.Done():
 		return
 	}
-	if !s.requireAuth(life) {
+	if !s.awaitCopy(life) || !s.requireAuth(life) {
 		return
 	}
 	s.log.Info("ready to serve client requests", "urls", s.cfg.AdvertiseClientURLs)

@@ -67,6 +67,8 @@ type Move struct {
 	// Source is the cluster that is followed or guarded against, or that a frozen
 	// one is handing over to.
 	Source Source `json:"source,omitzero"`
+	// Sources counts the times that Source was set.
+	Sources uint64 `json:"sources,omitzero"`
 	// Standby refuses writes while following, in place of passing them on.
 	Standby bool `json:"standby,omitzero"`
 	// Consistent is set once a load has all the rows up to its compaction point.
@@ -91,6 +93,8 @@ type Move struct {
 	Requests uint64 `json:"requests,omitzero"`
 	Answered uint64 `json:"answered,omitzero"`
 	Refusal  string `json:"refusal,omitempty"`
+	// AskedTerm is the term in which the request came.
+	AskedTerm uint64 `json:"askedTerm,omitzero"`
 	// Comparisons counts the times that the hashes were to be compared.
 	Comparisons uint64 `json:"comparisons,omitzero"`
 	// Switched is the last revision that came from the source, once that has ended.
@@ -125,11 +129,22 @@ type Report struct {
 	// All that the source had acknowledged at LevelAt was applied here Lag later.
 	LevelAt time.Time     `json:"levelAt,omitzero"`
 	Lag     time.Duration `json:"lag,omitzero"`
+	// SpoolBytes have come from the source, and are yet to be applied.
+	SpoolBytes int64 `json:"spoolBytes,omitzero"`
 
 	Hashes     Comparison `json:"hashes,omitzero"`
 	Stragglers Stragglers `json:"stragglers,omitzero"`
 	// Held counts the guarded leases that are due here.
 	Held int `json:"held,omitzero"`
+}
+
+// LagAt returns how far the copy is behind. A report is renewed each second from
+// what was read each second, so any time beyond those two is lag as well.
+func (r *Report) LagAt(now time.Time) time.Duration {
+	if r.LevelAt.IsZero() {
+		return 0
+	}
+	return max(r.Lag, now.Sub(r.LevelAt)-2*time.Second)
 }
 
 // Comparison is the outcome of comparing HashKV with the source's.
@@ -154,6 +169,9 @@ type Stragglers struct {
 	Lease  int64 `json:"lease,omitzero"`
 }
 
+// Partial reports whether the cluster has only some of the keys of any revision.
+func (m *Move) Partial() bool { return m.Mode == Loading && !m.Consistent }
+
 // Pending reports whether the operator's request is yet to be answered.
 func (m *Move) Pending() bool { return m.Answered < m.Requests }
 
@@ -169,6 +187,14 @@ func (m *Move) Abandoned(fence uint64) bool {
 	undecided := m.Mode == Fencing && fence == m.Fence()
 	return m.Mode.Follows() && m.Raised(fence) && !undecided
 }
+
+// FrozenFor reports whether the standby with the given FenceBase froze this cluster.
+func (m *Move) FrozenFor(fenceBase uint64) bool {
+	return m.FrozenBy != 0 && m.FrozenBy>>attemptBits == fenceBase>>attemptBits
+}
+
+// attemptBits is how much of a fence's ID is the attempt's number.
+const attemptBits = 24
 
 // HasOwnData reports whether the cluster holds what following another would destroy.
 func (v *View) HasOwnData() bool {
@@ -208,6 +234,12 @@ func (m *Move) enter(mode Mode) {
 	m.Epoch++
 	m.FrozenBy = 0
 	m.Ceiling = 0
+}
+
+func (m *Move) setSource(s Source) {
+	m.Source = s
+	m.Sources++
+	m.Report = Report{}
 }
 
 func (m *Move) answer(refusal string) {

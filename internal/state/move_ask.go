@@ -84,6 +84,7 @@ func (m *Machine) grantAsk(next *Move, ask Ask) error {
 	case AskCompare:
 		next.Comparisons++
 	case AskCutover, AskFinish, AskBack:
+		next.AskedTerm = m.progress.term
 		return next.takeRequest(ask)
 	case AskStay:
 		if next.Pending() && next.Asked.Action == AskBack {
@@ -116,7 +117,7 @@ func (m *Machine) startFollowing(next *Move, ask Ask) error {
 		return ErrOwnData
 	}
 	next.enter(Loading)
-	next.Source = ask.Source
+	next.setSource(ask.Source)
 	next.Standby = ask.Standby
 	next.chooseFences(ask.Random)
 	return nil
@@ -125,7 +126,6 @@ func (m *Machine) startFollowing(next *Move, ask Ask) error {
 // chooseFences keeps the IDs of this cluster's fences apart from any other's, and
 // from those of an earlier cluster that had the same flags.
 func (m *Move) chooseFences(random uint64) {
-	const attemptBits = 24
 	if m.FenceBase == 0 {
 		m.FenceBase = (random | 1) << attemptBits
 	}
@@ -135,9 +135,10 @@ func (m *Move) takeRequest(ask Ask) error {
 	switch {
 	case m.Pending():
 		return refusef("`move %s` is still in progress", m.Asked.Action)
+	case ask.Action == AskCutover && ask.Force && (m.Mode == Frozen || m.Mode == Loading && m.Served && m.Consistent):
 	case ask.Action == AskCutover && m.Mode == Loading:
 		return refusef("this cluster is still loading the source's data")
-	case ask.Action == AskCutover && m.Mode != Following && (m.Mode != Frozen || !ask.Force):
+	case ask.Action == AskCutover && m.Mode != Following:
 		return refusef("this cluster follows no other: its mode is %s", m.Mode)
 	case ask.Action == AskFinish && m.Mode != Guarding:
 		return refusef("there is no guard to end: this cluster's mode is %s", m.Mode)
@@ -153,8 +154,7 @@ func (m *Move) takeRequest(ask Ask) error {
 	if ask.Action != AskBack {
 		return nil
 	}
-	m.Source = ask.Source
-	m.Report = Report{}
+	m.setSource(ask.Source)
 	if ask.Pause {
 		m.enter(Paused)
 	} else {
@@ -176,8 +176,7 @@ func (m *Move) freezeFor(ask Ask) error {
 	}
 	m.enter(Frozen)
 	m.FrozenBy = ask.Fence
-	m.Source = ask.Source
-	m.Report = Report{}
+	m.setSource(ask.Source)
 	return nil
 }
 
@@ -187,14 +186,13 @@ func (m *Machine) handOver(next *Move, clusterID uint64, standby bool, random ui
 		next.answer("the standby has taken over")
 	}
 	next.enter(Following)
-	next.Source = Source{URLs: next.Source.URLs, ClusterID: clusterID, Assigned: true}
+	next.setSource(Source{URLs: next.Source.URLs, ClusterID: clusterID, Assigned: true})
 	next.Standby = standby
 	next.Consistent = true
 	next.Served = true
 	next.Diverged = ""
 	next.Switched = 0
 	next.Comparisons++
-	next.Report = Report{}
 	next.chooseFences(random)
 	m.leases.GuardAll(m.progress.clockMicros)
 }

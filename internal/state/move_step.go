@@ -14,6 +14,8 @@ import (
 
 // The actions of a Step.
 const (
+	// StepBehind says that the source has compacted revisions which were not copied.
+	StepBehind = "behind"
 	// StepLoad drops the keys and leases, to make way for a snapshot.
 	StepLoad = "load"
 	// StepConsistent follows the snapshot's rows up to its compaction point.
@@ -46,14 +48,15 @@ const (
 
 // stepModes has the modes in which each step may be taken.
 var stepModes = map[string][]Mode{
-	StepLoad:       {Loading, Following},
+	StepBehind:     {Following},
+	StepLoad:       {Loading},
 	StepConsistent: {Loading},
 	StepSync:       {Loading, Following, Fencing},
 	StepLevel:      {Loading},
 	StepDiverged:   {Loading, Following, Fencing},
 	StepFence:      {Following},
 	StepSwitch:     {Fencing},
-	StepForce:      {Following, Frozen},
+	StepForce:      {Loading, Following, Frozen},
 	StepRelease:    {Guarding},
 	StepFinish:     {Guarding},
 	StepPace:       {Leaving, Paused},
@@ -110,6 +113,8 @@ func (m *Machine) step(c call) error {
 
 func (m *Machine) takeStep(next *Move, s *Step) error {
 	switch s.Action {
+	case StepBehind:
+		next.enter(Loading)
 	case StepLoad:
 		return m.beginLoad(next, s)
 	case StepConsistent:
@@ -226,7 +231,10 @@ func (m *Machine) sync(s *Step) error {
 // force leaves the revisions that the source may have handed out behind a
 // compaction, so that no client mistakes this cluster's for them.
 func (m *Machine) force(next *Move) error {
-	if next.Mode == Following {
+	if next.Mode.Follows() {
+		if !next.Consistent {
+			return refusef("this cluster is still loading the source's data")
+		}
 		switched := m.keys.Revision()
 		if err := m.keys.Bump(next.Asked.BumpRevision); err != nil {
 			return err

@@ -67,6 +67,9 @@ func (r *rig) mirrorAll(source *rig) wire.Command {
 func (r *rig) load(source *rig) {
 	r.t.Helper()
 	compacted := source.View().KV.Compacted()
+	if r.View().Move.Mode == Following {
+		r.take(StepBehind)
+	}
 	r.expect(nil, r.current(Step{Action: StepLoad, Compacted: compacted, Auth: &auth.Backup{}}))
 	r.expect(nil, rowsOf(source, 0, compacted, r.View().Move.Epoch))
 	r.take(StepConsistent)
@@ -142,6 +145,7 @@ func TestRevisionOfAnotherHistoryIsRefusedWhole(t *testing.T) {
 	r := newFollower(t)
 	r.load(source)
 	r.expect(mvcc.ErrMismatch, r.mirrorAll(other))
+	r.take(StepBehind)
 	r.expect(mvcc.ErrMismatch, r.current(Step{Action: StepLoad, Compacted: 1, Auth: &auth.Backup{}}))
 	r.wantSameKeys(source)
 }

@@ -69,6 +69,8 @@ type Result struct {
 	Lease int64
 	// Revoked answers LeaseRevoke.
 	Revoked *lease.Removal
+	// Passed means that the source carried the command out, and this cluster copied it.
+	Passed bool
 	// Err is a refusal. The command changed no key and no lease.
 	Err error
 }

@@ -87,6 +87,13 @@ func Export(r store.Reader) (*Contents, error) {
 	if err != nil {
 		return nil, err
 	}
+	move, err := loadMove(r)
+	if err != nil {
+		return nil, err
+	}
+	if move.Partial() {
+		return nil, refusef("this cluster is loading its source, and has only some of the keys")
+	}
 	history, err := mvcc.ReadHistory(r)
 	if err != nil {
 		return nil, err

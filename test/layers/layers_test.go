@@ -23,7 +23,11 @@ var layers = [][]string{
 	{"server", "tools/soak", "tools/doctor", "tools/bench"},
 	{"api", "server/gateway", "server/join", "server/pod"},
 	{"api/lock"},
-	{"api/backend", "api/reply", "api/accounts", "backup"},
+	{"api/backend", "api/reply", "api/accounts"},
+	{"move/mover"},
+	{"move"},
+	{"feed"},
+	{"backup"},
 	{"node", "backup/etcdfile"},
 	{"node/replica", "state/watch", "audit"},
 	{"state", "node/peer"},
@@ -155,7 +159,7 @@ func TestBannedImportsStayOut(t *testing.T) {
 // that these packages know of time is the monotonic reading that node passes in.
 func TestCoreReadsNoClockAndStartsNoGoroutine(t *testing.T) {
 	forbidden := regexp.MustCompile(`(?m)\btime\.(Now|Since|Until|After|Sleep|Tick|New)|^\s*go |\.Go\(`)
-	for _, pkg := range []string{"node/replica", "storage/raftlog", "state", "state/mvcc", "state/lease", "state/member", "state/watch"} {
+	for _, pkg := range []string{"move", "node/replica", "storage/raftlog", "state", "state/mvcc", "state/lease", "state/member", "state/watch"} {
 		names, _ := filepath.Glob("../../internal/" + pkg + "/*.go")
 		if len(names) == 0 {
 			t.Errorf("there is no package %s", pkg)

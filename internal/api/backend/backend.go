@@ -13,6 +13,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/tenure-db/tenure/internal/move/mover"
 	"github.com/tenure-db/tenure/internal/node"
 	"github.com/tenure-db/tenure/internal/share"
 	"github.com/tenure-db/tenure/internal/state"
@@ -25,13 +26,14 @@ const secondLookTimeout = time.Second
 // Backend serves requests that have been validated.
 type Backend struct {
 	node            *node.Node
+	mover           *mover.Mover
 	maxRequestBytes int
 	lastLeaseID     atomic.Int64
 }
 
 // New returns the backend of n, which refuses writes over maxRequestBytes.
-func New(n *node.Node, maxRequestBytes int) *Backend {
-	b := &Backend{node: n, maxRequestBytes: maxRequestBytes}
+func New(n *node.Node, m *mover.Mover, maxRequestBytes int) *Backend {
+	b := &Backend{node: n, mover: m, maxRequestBytes: maxRequestBytes}
 	b.lastLeaseID.Store(firstLeaseID())
 	return b
 }
@@ -50,7 +52,7 @@ func (b *Backend) Do(ctx context.Context, cmd wire.Command) (state.Result, error
 	cmd.Caller = Caller(ctx)
 	cmd.TTL = requestedTTL(ctx)
 	cmd.Client = b.describeClient(ctx, &cmd)
-	result, err := b.node.Do(node.WithClient(ctx, share.ClientOf(ctx).Name), cmd)
+	result, err := b.replicate(node.WithClient(ctx, share.ClientOf(ctx).Name), cmd)
 	if result.Lease != 0 {
 		announceLease(ctx, result.Lease)
 	}
@@ -101,36 +103,9 @@ func (b *Backend) Grant(ctx context.Context, id, ttl int64) (*pb.LeaseGrantRespo
 	return response, nil
 }
 
-// View returns the state to answer a read from: the member's own if
-// serializable, and otherwise one that has every acknowledged write.
-func (b *Backend) View(ctx context.Context, serializable bool) (*state.View, error) {
-	if serializable {
-		return b.node.View(), nil
-	}
-	return b.node.Read(ctx)
-}
-
 // AwaitView returns the member's first view that is good enough.
 func (b *Backend) AwaitView(ctx context.Context, good func(*state.View) bool) (*state.View, error) {
-	for {
-		changed := b.node.Changed()
-		if view := b.node.View(); good(view) {
-			return view, nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-b.node.Done():
-			return nil, rpctypes.ErrGRPCStopped
-		}
-	}
-}
-
-// ViewAfter returns a view to replace one that outlived its rows. Being newer,
-// it is as linearizable as the old one was.
-func (b *Backend) ViewAfter(ctx context.Context, stale *state.View) (*state.View, error) {
-	return b.AwaitView(ctx, func(v *state.View) bool { return v != stale })
+	return b.node.Await(ctx, good)
 }
 
 // ConfirmRefusal runs check on the member's own view, which needs no quorum.

@@ -10,7 +10,7 @@ import (
 )
 
 func requestedMicros(t *testing.T, values ...string) (int64, error) {
-	ctx, err := New(nil, 0).WithRequestedTTL(metadata.NewIncomingContext(t.Context(), metadata.MD{ttlMetadata: values}))
+	ctx, err := New(nil, nil, 0).WithRequestedTTL(metadata.NewIncomingContext(t.Context(), metadata.MD{ttlMetadata: values}))
 	if err != nil {
 		return 0, err
 	}

@@ -86,7 +86,7 @@ func (s *Services) Leader(ctx context.Context, r *lockpb.LeaderRequest) (*lockpb
 
 // leader reads the queue's holder, if it has one, linearizably.
 func (q queue) leader(ctx context.Context) (*lockpb.LeaderResponse, error) {
-	view, err := q.node.Read(ctx)
+	view, err := q.View(ctx, false)
 	for err == nil {
 		var kv *mvccpb.KeyValue
 		kv, err = q.holder(ctx, view)

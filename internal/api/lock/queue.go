@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tenure-db/tenure/internal/api/backend"
+	"github.com/tenure-db/tenure/internal/move"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/wake"
 )
@@ -130,6 +131,9 @@ func (q queue) awaitTurn(ctx context.Context, p place) (int64, error) {
 // isAlone reports whether p is all that there is in the queue, and so needs no line.
 func (q queue) isAlone(ctx context.Context, p place) (revision int64, alone bool, err error) {
 	view := q.node.View()
+	if view.Move.Mode == state.Loading {
+		return 0, false, move.ErrAskSource
+	}
 	if err := q.stands(ctx, view, p); err != nil {
 		return 0, false, err
 	}

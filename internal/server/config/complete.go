@@ -30,6 +30,7 @@ func (d *draft) complete() error {
 	return errors.Join(
 		d.checkCluster(),
 		d.checkJoining(),
+		d.checkFollowing(),
 		d.fillCompaction(),
 		d.checkTLS("", d.ClientTLS, slices.Concat(d.ListenClientURLs, d.ListenClientHTTPURLs), d.ListenMetricsURLs),
 		d.checkTLS("peer-", d.PeerTLS, d.ListenPeerURLs, nil),

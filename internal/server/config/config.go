@@ -37,6 +37,8 @@ type Config struct {
 	Join bool
 	// Joining, if it has URLs, stands in for InitialCluster and Join.
 	Joining Joining
+	// Following says what this cluster copies, and how it reaches another.
+	Following Following
 	// StatefulSet is the one of which this member is a pod, or empty.
 	StatefulSet string
 	// DiscoverySRV is the domain whose SRV records list the members, and

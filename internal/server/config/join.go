@@ -36,7 +36,7 @@ func (d *draft) joinSettings() []setting {
 }
 
 // mayHoldPassword reports whether a setting's value must stay out of messages.
-func mayHoldPassword(name string) bool { return name == "join-user" }
+func mayHoldPassword(name string) bool { return name == "join-user" || name == "follow-user" }
 
 func (d *draft) checkJoining() error {
 	j := &d.Joining
@@ -45,14 +45,21 @@ func (d *draft) checkJoining() error {
 		d.warnf("with --join, this member founds no cluster, and ignores --initial-cluster and --discovery-srv")
 	}
 	switch {
-	case j.Password != "" && j.PasswordFile != "":
-		return errors.New("give the password either in --join-user or in --join-password-file")
-	case (j.User == "") != (j.Password == "" && j.PasswordFile == ""):
-		return errors.New("--join-user needs a name and a password: use NAME:PASSWORD, or NAME and --join-password-file")
 	case (j.CertFile == "") != (j.KeyFile == ""):
 		return errors.New("--join-cert and --join-key must be set together")
 	case d.StatefulSet != "" && len(j.URLs) == 0:
 		return errors.New("--statefulset needs --join")
+	}
+	return checkLogin("join", j.User, j.Password, j.PasswordFile)
+}
+
+// checkLogin checks the settings --PREFIX-user and --PREFIX-password-file.
+func checkLogin(prefix, user, password, passwordFile string) error {
+	switch {
+	case password != "" && passwordFile != "":
+		return fmt.Errorf("give the password either in --%[1]s-user or in --%[1]s-password-file", prefix)
+	case (user == "") != (password == "" && passwordFile == ""):
+		return fmt.Errorf("--%[1]s-user needs a name and a password: use NAME:PASSWORD, or NAME and --%[1]s-password-file", prefix)
 	}
 	return nil
 }

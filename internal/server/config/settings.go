@@ -35,6 +35,7 @@ func (d *draft) table() []section {
 		{"Member", d.memberSettings()},
 		{"Cluster", d.clusterSettings()},
 		{"Joining", d.joinSettings()},
+		{"Moves and standbys", d.followSettings()},
 		{"Storage", d.storageSettings()},
 		{"Requests and connections", d.requestSettings()},
 		{"TLS", d.tlsSettings()},

@@ -18,6 +18,7 @@ type Open func(t *testing.T) (s store.Store, crash func() store.Store)
 func Run(t *testing.T, open Open) {
 	for name, test := range map[string]func(*testing.T, store.Store, func() store.Store){
 		"a batch applies in order, whole, at commit":     batchesApplyWhole,
+		"a range is deleted in its place in the batch":   rangesAreDeletedInOrder,
 		"an empty value is not a missing row":            emptyValuesExist,
 		"an iterator keeps to its bounds":                iteratorsKeepBounds,
 		"readers keep the moment at which they opened":   readersAreIsolated,
@@ -105,6 +106,16 @@ func batchesApplyWhole(t *testing.T, s store.Store, _ func() store.Store) {
 	expect(t, "before commit", Dump(t, s), "a=1 b=1 c=1 d=1 e=1 f=1")
 	must(t, b.Commit())
 	expect(t, "after commit", Dump(t, s), "b=1 c=2 d=1 e=1")
+}
+
+func rangesAreDeletedInOrder(t *testing.T, s store.Store, _ func() store.Store) {
+	Write(t, s, "a=1", "b=1", "e=1")
+	b := s.NewBatch()
+	b.SetLater(2, func(rows store.Rows) { rows.Set([]byte("c"), []byte("1")) })
+	b.DeleteRange([]byte("b"), []byte("e"))
+	b.Set([]byte("d"), []byte("2"))
+	must(t, b.Commit())
+	expect(t, "after commit", Dump(t, s), "a=1 d=2 e=1")
 }
 
 func emptyValuesExist(t *testing.T, s store.Store, _ func() store.Store) {
