@@ -30,7 +30,8 @@ func (n *Node) withRepair(cause error) error {
 
 func (n *Node) rejoinSteps() string {
 	return fmt.Sprintf("run `etcdctl member remove %x` and `etcdctl member add`, "+
-		"then start it on an empty data directory with --initial-cluster-state=existing", n.id.MemberID)
+		"then start it on an empty data directory with --initial-cluster-state=existing; "+
+		"or just start it on an empty one with --join CLIENT_URLS", n.id.MemberID)
 }
 
 // verifyLog stops a member whose log loses a file under it. It flushes the state

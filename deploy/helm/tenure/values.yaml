@@ -112,7 +112,8 @@ backup:
   existingClaim: ""
   # A Secret whose keys become variables, such as AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL.
   existingSecret: ""
-  retention: 168h
+  # 0 keeps everything.
+  retention: 7d
   # age public keys to encrypt to.
   recipients: []
   extraArgs: []

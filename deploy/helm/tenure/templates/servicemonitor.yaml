@@ -11,6 +11,13 @@ spec:
   endpoints:
     - port: metrics
       interval: {{ quote .Values.serviceMonitor.interval }}
+      # The alert rules take each job with "tenure" in its name for one cluster.
+      relabelings:
+        - action: replace
+          sourceLabels: [__meta_kubernetes_service_name]
+          regex: (.+?)(-headless)?
+          targetLabel: job
+          replacement: tenure/{{ .Release.Namespace }}/$1
   selector:
     matchLabels:
       {{- include "tenure.selector" . | nindent 6 }}
