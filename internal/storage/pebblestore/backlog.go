@@ -3,7 +3,12 @@ package pebblestore
 import (
 	"fmt"
 	"sync"
+
+	"github.com/tenure-db/tenure/internal/storage/store"
 )
+
+// batchOverheadBytes is about the least that Pebble allocates for a batch.
+const batchOverheadBytes = 2 << 10
 
 // backlog is a batch whose rows are still being made, and the batches that were
 // committed since. It lets the writer go on meanwhile. Readers wait for it, so to
@@ -23,7 +28,7 @@ type backlog struct {
 func (q *backlog) follow(b *batch, limitBytes int) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	size := cap(b.batch.Repr())
+	size := b.batch.Len() + batchOverheadBytes
 	if q.closed || q.bytes+size > limitBytes {
 		return false
 	}
@@ -65,8 +70,12 @@ func (s *Store) startBacklog(slow *batch) error {
 }
 
 func (q *backlog) drain(slow *batch) error {
-	slow.complete()
-	err := slow.apply()
+	err := slow.ingest()
+	if store.IsDiskFull(err) {
+		// In memory, the rows can wait for room like any others.
+		slow.later(slow)
+		err = slow.apply()
+	}
 	for _, b := range q.close() {
 		if err == nil {
 			err = b.apply()

@@ -2,9 +2,13 @@ package pebblestore
 
 import (
 	"errors"
+	"math"
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/tenure-db/tenure/internal/storage/store"
 	"github.com/tenure-db/tenure/internal/storage/store/storetest"
@@ -16,7 +20,7 @@ func commitSlowly(t *testing.T, s *Store) (release func()) {
 	released := make(chan struct{})
 	b := s.NewBatch()
 	b.Set([]byte("a"), []byte("1"))
-	b.SetLater(0, func(rows store.Rows) {
+	b.SetLater(math.MaxInt, func(rows store.Rows) {
 		<-released
 		rows.Set([]byte("b"), []byte("1"))
 	})
@@ -80,5 +84,37 @@ func TestFailureInABacklogStoresNothingAfterIt(t *testing.T) {
 	release()
 	if _, err := s.Get([]byte("c")); !errors.Is(err, cause) {
 		t.Errorf("a read gave %v", err)
+	}
+}
+
+func TestSlowBatchIsWholeAndAfterTheEarlierOnesEvenWithNoRoomToStageIt(t *testing.T) {
+	for _, full := range []bool{false, true} {
+		fs := vfs.NewCrashableMem()
+		s := open(t, Options{FS: errorfs.Wrap(fs, errorfs.InjectorFunc(func(op errorfs.Op) error {
+			if full && op.Kind == errorfs.OpFileWrite && strings.Contains(op.Path, "staging") {
+				return syscall.ENOSPC
+			}
+			return nil
+		}))})
+		storetest.Write(t, s, "A=0", "c=0", "z=0")
+		b := s.NewBatch()
+		b.Set([]byte("e"), []byte("1"))
+		b.Delete([]byte("c"))
+		b.Set([]byte("a"), []byte("1"))
+		b.SetLater(math.MaxInt, func(rows store.Rows) {
+			rows.Set([]byte("b"), []byte("2"))
+			rows.Set([]byte("d"), nil)
+		})
+		b.Set([]byte("e"), []byte("3"))
+		must(t, b.Commit())
+
+		const want = "A=0 a=1 b=2 d= e=3 z=0"
+		if got := storetest.Dump(t, s); got != want {
+			t.Errorf("full=%v: the store has %q, want %q", full, got, want)
+		}
+		crashed := storetest.Dump(t, open(t, Options{FS: fs.CrashClone(vfs.CrashCloneCfg{})}))
+		if crashed != want && crashed != "" && crashed != "A=0 c=0 z=0" {
+			t.Errorf("full=%v: a crash left %q", full, crashed)
+		}
 	}
 }

@@ -2,7 +2,6 @@ package pebblestore
 
 import (
 	"context"
-	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -27,9 +26,9 @@ type batch struct {
 	store        *Store
 	batch        *pebble.Batch
 	garbageBytes int64
-	// later makes the rest of the rows, which take about laterBytes.
-	later      []func(store.Rows)
-	laterBytes int
+	deletesRange bool
+	// later, unless nil, makes the rest of the rows.
+	later func(store.Rows)
 }
 
 func (b *batch) Set(key, value []byte) { _ = b.batch.Set(key, value, nil) }
@@ -43,25 +42,21 @@ func (b *batch) DeleteSized(key []byte, size int) {
 // DeleteRange first makes the rows that were put off, since it must follow them.
 func (b *batch) DeleteRange(from, to []byte) {
 	if b.later != nil {
-		b.complete()
+		b.later(b)
 		b.later = nil
-		b.laterBytes = 0
 	}
+	b.deletesRange = true
 	_ = b.batch.DeleteRange(from, to, nil)
 }
 
+// SetLater puts off only rows that would not fit a write buffer, and one lot of them.
+// Their tables have no place for the deletion of a range.
 func (b *batch) SetLater(bytes int, write func(store.Rows)) {
-	b.later = append(b.later, write)
-	b.laterBytes += bytes
-}
-
-// complete makes room first, which spares a large batch from being copied each
-// time that it doubles.
-func (b *batch) complete() {
-	_ = b.batch.SetRepr(slices.Grow(b.batch.Repr(), b.laterBytes))
-	for _, write := range b.later {
+	if b.later != nil || b.deletesRange || bytes < int(b.store.options.MemTableSize) {
 		write(b)
+		return
 	}
+	b.later = write
 }
 
 func (b *batch) Commit() error {
@@ -92,8 +87,12 @@ func (b *batch) apply() error {
 	if err := b.batch.Commit(pebble.NoSync); err != nil {
 		return err
 	}
+	return b.finish()
+}
+
+func (b *batch) finish() error {
 	if b.garbageBytes > 0 {
-		s.addGarbage(b.garbageBytes)
+		b.store.addGarbage(b.garbageBytes)
 	}
 	return b.batch.Close()
 }

@@ -22,7 +22,15 @@ func (s *Store) stagingDir() string { return s.options.FS.PathJoin(s.dir, "stagi
 
 // Replace implements store.Store. What was staged does not outlive the process.
 func (s *Store) Replace() (store.Replacement, error) {
-	r := &replacement{store: s, id: s.stagings.Add(1), from: []byte{}, fileBytes: stagedFileBytes}
+	r, err := s.stage(true)
+	if err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func (s *Store) stage(replaces bool) (*staging, error) {
+	r := &staging{store: s, replaces: replaces, id: s.stagings.Add(1), from: []byte{}, fileBytes: stagedFileBytes}
 	if err := s.options.FS.MkdirAll(s.stagingDir(), 0o700); err != nil {
 		return nil, r.wrote(err)
 	}
@@ -32,11 +40,12 @@ func (s *Store) Replace() (store.Replacement, error) {
 	return r, nil
 }
 
-// A replacement is a run of tables that between them cover all keys. Each has a
-// range tombstone over its share, which hides the old rows but not its own, so
-// ingesting them together switches the whole content in one step.
-type replacement struct {
-	store     *Store
+// staging is a run of tables that are ingested together, in one step.
+type staging struct {
+	store *Store
+	// If replaces is set, the tables between them cover all keys. Each has a range
+	// tombstone over its share, which hides the old rows but not its own.
+	replaces  bool
 	id        uint64
 	fileBytes uint64
 	paths     []string
@@ -46,7 +55,10 @@ type replacement struct {
 	sealed     bool
 }
 
-func (r *replacement) Add(key, value []byte) error {
+func (r *staging) Add(key, value []byte) error { return r.add(row{key: key, value: value}) }
+
+func (r *staging) add(next row) error {
+	key := next.key
 	switch {
 	case r.writer == nil:
 		return errSealed
@@ -64,19 +76,22 @@ func (r *replacement) Add(key, value []byte) error {
 		}
 	}
 	r.last = append(r.last[:0], key...)
-	return r.wrote(r.writer.Set(key, value))
+	if next.deleted {
+		return r.wrote(r.writer.Delete(key))
+	}
+	return r.wrote(r.writer.Set(key, next.value))
 }
 
 // wrote judges a failed write as any other of the store's. Otherwise a member
 // with a broken disk would ask for the same snapshot for ever.
-func (r *replacement) wrote(err error) error {
+func (r *staging) wrote(err error) error {
 	if err != nil {
 		r.store.health.backgroundError(err)
 	}
 	return err
 }
 
-func (r *replacement) startFile() error {
+func (r *staging) startFile() error {
 	o := r.store.options
 	path := o.FS.PathJoin(r.store.stagingDir(), fmt.Sprintf("%d-%d.sst", r.id, len(r.paths)))
 	file, err := o.FS.Create(path, vfs.WriteCategoryUnspecified)
@@ -91,14 +106,18 @@ func (r *replacement) startFile() error {
 }
 
 // endFile syncs and closes the open table.
-func (r *replacement) endFile(to []byte) error {
-	err := errors.Join(r.writer.DeleteRange(r.from, to), r.writer.Close())
+func (r *staging) endFile(to []byte) error {
+	var err error
+	if r.replaces {
+		err = r.writer.DeleteRange(r.from, to)
+	}
+	err = errors.Join(err, r.writer.Close())
 	r.writer = nil
 	r.from = bytes.Clone(to)
 	return r.wrote(err)
 }
 
-func (r *replacement) Seal() error {
+func (r *staging) Seal() error {
 	if r.writer == nil {
 		return errSealed
 	}
@@ -107,10 +126,23 @@ func (r *replacement) Seal() error {
 	return err
 }
 
-func (r *replacement) Install() error {
+func (r *staging) Install() error {
 	if !r.sealed {
 		return store.ErrUnsealed
 	}
+	s := r.store
+	if err := s.Flush(); err != nil {
+		return err
+	}
+	before := s.DiskBytes()
+	if err := r.ingest(); err != nil {
+		return err
+	}
+	s.addGarbage(before)
+	return nil
+}
+
+func (r *staging) ingest() error {
 	s := r.store
 	if err := s.enter(); err != nil {
 		return err
@@ -118,21 +150,19 @@ func (r *replacement) Install() error {
 	defer s.leave()
 	r.sealed = false
 	// Pebble would flush by itself, but nothing could end its wait after a failure.
-	if err := s.Flush(); err != nil {
+	if err := s.flush(); err != nil {
 		return err
 	}
-	before := s.DiskBytes()
 	if err := s.health.judge(s.db.Ingest(context.Background(), r.paths)); err != nil {
 		return err
 	}
 	r.paths = nil // Pebble has taken the files.
 	s.measure()
-	s.addGarbage(before)
 	return nil
 }
 
 // Discard ignores errors: Open clears whatever is left.
-func (r *replacement) Discard() {
+func (r *staging) Discard() {
 	if r.writer != nil {
 		_ = r.writer.Close()
 	}

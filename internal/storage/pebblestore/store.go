@@ -138,11 +138,15 @@ func (s *Store) leave() {
 
 // Flush implements store.Store.
 func (s *Store) Flush() error {
+	s.awaitBacklog()
+	return s.flush()
+}
+
+func (s *Store) flush() error {
 	if err := s.enter(); err != nil {
 		return err
 	}
 	defer s.leave()
-	s.awaitBacklog()
 	if err := s.health.err(); err != nil {
 		return err
 	}

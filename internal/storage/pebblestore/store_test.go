@@ -95,13 +95,13 @@ func TestReplacementOfSeveralFilesHidesEveryOldRow(t *testing.T) {
 	must(t, err)
 	const rows, size = 10, 16 << 10
 	value := noise(size)
-	r.(*replacement).fileBytes = 3 * size
+	r.(*staging).fileBytes = 3 * size
 	for i := range rows {
 		storetest.Write(t, s, string(bigKey(i))+"-old=")
 		must(t, r.Add(bigKey(i), value))
 	}
 	must(t, r.Seal())
-	if files := len(r.(*replacement).paths); files < 2 {
+	if files := len(r.(*staging).paths); files < 2 {
 		t.Fatalf("staged %d files", files)
 	}
 	must(t, r.Install())

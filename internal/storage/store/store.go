@@ -66,9 +66,9 @@ type Batch interface {
 	DeleteSized(key []byte, size int)
 	// DeleteRange deletes the rows in [from, to), those of this batch so far included.
 	DeleteRange(from, to []byte)
-	// SetLater adds rows of about so many bytes that take long to make. The store
-	// may call write on another goroutine, after Commit has returned. Readers cannot
-	// tell, except by waiting. No other write of the batch may name those rows.
+	// SetLater adds ascending rows of about so many bytes, which no other write of
+	// the batch names. The store may call write on another goroutine, after Commit has
+	// returned, and more than once. Readers cannot tell, except by waiting.
 	SetLater(bytes int, write func(Rows))
 	// Commit applies the writes together. The batch cannot be used again.
 	Commit() error
