@@ -21,6 +21,9 @@ type installJob struct {
 	done   chan struct{}
 }
 
+// backlogPoll is how soon an idle applier sweeps again after a backlog in the store.
+const backlogPoll = 100 * time.Millisecond
+
 // always is a channel that never blocks a receiver.
 var always = func() chan struct{} {
 	c := make(chan struct{})
@@ -32,15 +35,23 @@ var always = func() chan struct{} {
 // compaction, so that neither can starve the other.
 func (n *Node) runApplier(a *replica.Applier) error {
 	var next <-chan struct{} = always
+	var retry <-chan time.Time
 	apply := func(jobs []stateJob) error { return n.apply(a, jobs) }
 	for n.ctx.Err() == nil {
 		select {
 		case <-next:
+		case <-retry:
 		case <-n.ctx.Done():
 			return nil
 		}
 		if err := n.stateJobs.drain(apply); err != nil {
 			return err
+		}
+		next = n.stateJobs.filled
+		if a.View().KV.Backlogged() {
+			// A sweep reads the store, so entries would wait behind it.
+			retry = time.After(backlogPoll)
+			continue
 		}
 		more, err := a.Sweep()
 		if err != nil {
@@ -50,7 +61,6 @@ func (n *Node) runApplier(a *replica.Applier) error {
 			n.publish(view, nil)
 			n.changed.Raise()
 		}
-		next = n.stateJobs.filled
 		if more {
 			next = always
 		}

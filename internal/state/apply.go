@@ -1,7 +1,6 @@
 package state
 
 import (
-	"encoding/binary"
 	"fmt"
 
 	"google.golang.org/grpc/codes"
@@ -117,15 +116,17 @@ func (m *Machine) answer(c *wire.Command, r Result) {
 // That does no harm, and keeps true the leader's answer from a later view.
 func (m *Machine) renew(c *wire.Command, answer bool) {
 	var result Result
-	ids := c.Body
-	if len(ids)%8 != 0 {
-		ids = nil
-		result.Err = errMalformed
-	} else if answer {
-		result.TTLs = make([]int64, 0, len(ids)/8)
+	if len(c.Body)%8 != 0 {
+		if answer {
+			m.answer(c, Result{Err: errMalformed})
+		}
+		return
 	}
-	for ; len(ids) > 0; ids = ids[8:] {
-		ttl := m.leases.Renew(int64(binary.BigEndian.Uint64(ids)), m.progress.clockMicros)
+	if answer {
+		result.TTLs = make([]int64, 0, len(c.Body)/8)
+	}
+	for id := range c.RenewedIDs() {
+		ttl := m.leases.Renew(id, m.progress.clockMicros)
 		if answer {
 			result.TTLs = append(result.TTLs, ttl)
 		}

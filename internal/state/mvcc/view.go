@@ -44,6 +44,9 @@ type caches struct {
 // Revision returns the revision of the latest change, or 1 if there is none.
 func (v *View) Revision() int64 { return v.totals.revision }
 
+// Backlogged reports whether a read of the past would first wait for the rows of a large deletion.
+func (v *View) Backlogged() bool { return v.store.Backlogged() }
+
 // Compacted returns the oldest revision that can be read, or -1 before the
 // first compaction.
 func (v *View) Compacted() int64 { return v.totals.compacted }

@@ -161,3 +161,34 @@ func TestBulkDeletionReachesExactlyItsWatchersWholeOrInPieces(t *testing.T) {
 		}
 	}
 }
+
+// backloggedStore says that its reads would wait for as long as a test likes.
+type backloggedStore struct {
+	store.Store
+	backlogged bool
+}
+
+func (s *backloggedStore) Backlogged() bool { return s.backlogged }
+
+func TestWatchersDoNotWaitForAStoreThatIsBacklogged(t *testing.T) {
+	rows := &backloggedStore{Store: store.NewMemory(), backlogged: true}
+	m := newMemberOn(t, rows, Options{RingBytes: 1}, 1<<20)
+	start := m.revision() + 1
+	m.fill("busy", 2*freeMisses, 100)
+	m.write("quiet/a=1")
+	m.write("busy/a=1")
+
+	m.rows.Take()
+	if events := m.count(m.watch(prefixed("quiet", start))); events != 1 {
+		t.Errorf("the watcher got %d events, want 1", events)
+	}
+	if read := m.rows.Take(); read != 0 {
+		t.Errorf("the watcher read %d rows", read)
+	}
+
+	rows.backlogged = false
+	m.write("busy/a=2")
+	if batches := len(m.hub.history.Load().ring); batches != 1 {
+		t.Errorf("the ring kept %d batches after the backlog", batches)
+	}
+}

@@ -67,7 +67,8 @@ func (h *history) extended(view *state.View, events []mvcc.Event, limit int64) (
 		return next, 0
 	}
 	next.ringBytes += ringCost(events)
-	if next.ringBytes > limit {
+	// The store holds a backlog's deletions in memory anyway, and bounds what follows them.
+	if next.ringBytes > limit && !view.KV.Backlogged() {
 		// Readers may be in the old array, so its batches can be let go only by
 		// moving the rest. Evicting a sixteenth at a time makes that cheap.
 		for len(next.ring) > 0 && next.ringBytes > limit-limit/16 {
@@ -123,7 +124,7 @@ func (h *history) scanRing(keys span, from mvcc.Position, through int64, visit f
 				}
 			case misses > 0:
 				misses--
-			case e.Revision > h.view.KV.Compacted():
+			case e.Revision > h.view.KV.Compacted() && !h.view.KV.Backlogged():
 				return e.Position, true
 			}
 		}

@@ -22,7 +22,7 @@ import (
 // Options configures a Hub.
 type Options struct {
 	// RingBytes bounds the recent events kept in memory, apart from the latest
-	// batch. Zero means 32 MiB.
+	// batch and those that the store has yet to take. Zero means 32 MiB.
 	RingBytes int64
 	// Metrics receives the package's series. Nil exports none.
 	Metrics prometheus.Registerer

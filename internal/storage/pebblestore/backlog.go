@@ -44,6 +44,9 @@ func (q *backlog) close() []*batch {
 	return q.followers
 }
 
+// Backlogged implements store.Reader.
+func (s *Store) Backlogged() bool { return s.backlog.Load() != nil }
+
 // awaitBacklog returns once all committed batches are in Pebble, or the store has failed.
 func (s *Store) awaitBacklog() {
 	if q := s.backlog.Load(); q != nil {

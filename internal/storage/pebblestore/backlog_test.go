@@ -57,6 +57,9 @@ func TestWriterGoesOnBehindASlowBatchAndReadersSeeAllOfIt(t *testing.T) {
 		s := open(t, Options{FS: fs})
 		release := commitSlowly(t, s)
 		storetest.Write(t, s, "b=2")
+		if !s.Backlogged() {
+			t.Error("the store does not say that a read would wait")
+		}
 		go release()
 		if got := read(s, fs); got != "2" {
 			t.Errorf("%s gave %q, want the value of the later batch", name, got)

@@ -136,6 +136,8 @@ func (s *snapshot) Get(key []byte) ([]byte, error) {
 	return getAndClose(it, key)
 }
 
+func (*snapshot) Backlogged() bool { return false }
+
 func (s *snapshot) Scan(from, to []byte) (store.Iterator, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

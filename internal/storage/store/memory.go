@@ -35,6 +35,8 @@ func (r rows) Get(key []byte) ([]byte, error) {
 	return bytes.Clone(found.value), nil
 }
 
+func (rows) Backlogged() bool { return false }
+
 func (r rows) Scan(from, to []byte) (Iterator, error) {
 	it := &memoryIterator{rows: r, low: r.tree.Rank(from), high: r.tree.Len()}
 	if to != nil {
@@ -57,6 +59,9 @@ func (m *Memory) Get(key []byte) ([]byte, error) { return m.Snapshot().Get(key) 
 
 // Scan implements Reader.
 func (m *Memory) Scan(from, to []byte) (Iterator, error) { return m.Snapshot().Scan(from, to) }
+
+// Backlogged implements Reader.
+func (*Memory) Backlogged() bool { return false }
 
 // GetDurable implements Store.
 func (m *Memory) GetDurable(key []byte) ([]byte, error) {

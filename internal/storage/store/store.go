@@ -37,6 +37,8 @@ type Reader interface {
 	Get(key []byte) ([]byte, error)
 	// Scan iterates over [from, to). A nil bound is open.
 	Scan(from, to []byte) (Iterator, error)
+	// Backlogged reports whether a read would first wait for rows that were set for later.
+	Backlogged() bool
 }
 
 // Iterator walks rows in key order, as they were when it was opened. It starts
