@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -75,6 +76,31 @@ func TestManyKeysGoInOneRevisionWithNoElection(t *testing.T) {
 				t.Error("the leader was replaced")
 			}
 		})
+	}
+}
+
+func TestLeaseTakesKeysUpToItsLimitAndStillEnds(t *testing.T) {
+	if !*fullOverload {
+		t.Skip("needs -overload")
+	}
+	c, ctx := testbed.Start(t, testbed.Options{}).Members[0].Client(), t.Context()
+	granted, err := c.Grant(ctx, 600)
+	if err != nil {
+		t.Fatal(err)
+	}
+	taken := -1
+	for err == nil && taken < 300 {
+		taken++
+		_, err = c.Put(ctx, bulkKey(taken)+strings.Repeat("k", 1<<20), "", clientv3.WithLease(granted.ID))
+	}
+	if taken != 256 || !strings.Contains(fmt.Sprint(err), "too many keys") {
+		t.Errorf("after %d keys of 1 MiB: %v", taken, err)
+	}
+	if _, err := c.Revoke(ctx, granted.ID); err != nil {
+		t.Fatal(err)
+	}
+	if left, err := c.Get(ctx, "bulk/", clientv3.WithPrefix(), clientv3.WithCountOnly()); err != nil || left.Count != 0 {
+		t.Errorf("after the revocation: %v, %v", left, err)
 	}
 }
 

@@ -6,11 +6,13 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
@@ -120,5 +122,39 @@ func TestConnectionsThatNeverFinishARequestAreClosed(t *testing.T) {
 		if _, err := io.Copy(io.Discard, conn); os.IsTimeout(err) {
 			t.Errorf("%q: still open", opening)
 		}
+	}
+}
+
+func TestSmallRequestsThatAskTooMuchAreRefusedAndChangeNothing(t *testing.T) {
+	t.Parallel()
+	client, ctx := startOne(t).Client(), testbed.Context(t)
+	for i := range 9 {
+		put(t, client, fmt.Sprint("large/", i), strings.Repeat("v", 1<<20))
+	}
+	before := must(client.Get(ctx, "small")).Header.Revision
+	refused := func(text string, err error) {
+		t.Helper()
+		if err == nil || !strings.Contains(err.Error(), text) {
+			t.Errorf("got %v, want %q", err, text)
+		}
+	}
+
+	const longestTTL = 9_000_000_000
+	must(client.Grant(ctx, longestTTL))
+	_, err := client.Grant(ctx, longestTTL+1)
+	refused("too large lease TTL", err)
+
+	must(client.UserAdd(ctx, "fits", strings.Repeat("p", 72)))
+	_, err = client.UserAdd(ctx, "long", strings.Repeat("p", 73))
+	refused("72 bytes", err)
+
+	reads := slices.Repeat([]clientv3.Op{clientv3.OpGet("large/", clientv3.WithPrefix())}, 127)
+	_, err = client.Txn(ctx).Then(append(reads, clientv3.OpPut("small", ""))...).Commit()
+	refused("too much data at once", err)
+
+	revision := must(client.Get(ctx, "small")).Header.Revision
+	leases, users := must(client.Leases(ctx)).Leases, must(client.UserList(ctx)).Users
+	if revision != before || len(leases) != 1 || len(users) != 1 {
+		t.Errorf("the revision went from %d to %d, with leases %v and users %v", before, revision, leases, users)
 	}
 }
