@@ -37,7 +37,7 @@ const (
 	figureElections = "elections"
 )
 
-var conditionFigures = []string{figureWrites, figureReadP99, figureLateness, figureElections, figureFailures}
+var conditionFigures = []string{figureWrites, figureReadP99, figureLateness, figureElections, figureFailures, figureDisk}
 
 // A condition is what is wrong with a cluster's disks or links.
 type condition struct {
@@ -92,6 +92,10 @@ func (c condition) measure(r *run, ctx context.Context) ([]figure, error) {
 	if err != nil {
 		return nil, err
 	}
+	diskBefore, err := r.written()
+	if err != nil {
+		return nil, err
+	}
 
 	began := time.Now()
 	writes := newGenerator(ctx)
@@ -109,6 +113,7 @@ func (c condition) measure(r *run, ctx context.Context) ([]figure, error) {
 	}
 	written := writes.tally.Swap(&tally{})
 	elapsed := time.Since(began)
+	diskAfter, errDisk := r.written()
 	read := reads.drain()
 	writes.stop()
 
@@ -124,9 +129,10 @@ func (c condition) measure(r *run, ctx context.Context) ([]figure, error) {
 		{figureLateness, latest},
 		{figureElections, float64(lastTerm - firstTerm)},
 		{figureFailures, float64(written.failures.Load() + read.failures.Load() + failedLeases)},
+		{figureDisk, perOperation(diskAfter-diskBefore, written.latency.count())},
 		{figureEarly, float64(len(early))},
 		{figureRemaining, float64(remaining)},
-	}, err
+	}, errors.Join(err, errDisk)
 }
 
 // impose slows the disks or the links. The slow leader is to be the first member.

@@ -46,6 +46,7 @@ type tally struct {
 	lastError atomic.Pointer[error]
 	// Set when the window closes.
 	elapsed, serverCPU, ownCPU time.Duration
+	diskBytes                  uint64
 }
 
 func newGenerator(ctx context.Context) *generator {
@@ -162,14 +163,16 @@ func (g *generator) sample(d time.Duration) (*tally, error) {
 	return g.measure(func() error { return load.Sleep(g.ctx, d) })
 }
 
-// window is measure with the CPU that was used. It fails if no operation succeeded.
+// window is measure with the CPU that was used and the bytes that were written. It
+// fails if no operation succeeded.
 func (r *run) window(g *generator, during func() error) (*tally, error) {
-	cpuBefore, errBefore := r.cpu()
+	before, errBefore := r.used()
 	ownBefore := ownCPU()
 	t, err := g.measure(during)
 	t.ownCPU = ownCPU() - ownBefore
-	cpuAfter, errAfter := r.cpu()
-	t.serverCPU = cpuAfter - cpuBefore
+	after, errAfter := r.used()
+	t.serverCPU = after.cpu - before.cpu
+	t.diskBytes = after.diskBytes - before.diskBytes
 	if err == nil && t.latency.count() == 0 {
 		err = errors.Join(errors.New("no operation succeeded"), t.err())
 	}
@@ -197,6 +200,16 @@ func (t *tally) cpuMicrosPerOperation() float64 {
 	return t.serverCPU.Seconds() * 1e6 / float64(t.latency.count())
 }
 
+func (t *tally) diskBytesPerOperation() float64 { return perOperation(t.diskBytes, t.latency.count()) }
+
+// perOperation returns whole bytes, or NaN if there were no operations.
+func perOperation(bytes uint64, operations int64) float64 {
+	if operations == 0 {
+		return math.NaN()
+	}
+	return math.Round(float64(bytes) / float64(operations))
+}
+
 // throughput warms up, measures the load for the run's duration, and stops it.
 func (r *run) throughput(ctx context.Context, g *generator) ([]figure, error) {
 	defer g.stop()
@@ -213,6 +226,7 @@ func (r *run) throughput(ctx context.Context, g *generator) ([]figure, error) {
 		{figureP50, millis(t.latency.quantile(0.5))},
 		{figureP99, t.p99()},
 		{figureCPU, t.cpuMicrosPerOperation()},
+		{figureDisk, t.diskBytesPerOperation()},
 		{"generator CPU, µs/op", t.ownCPU.Seconds() * 1e6 / float64(t.latency.count())},
 		{figureFailures, float64(t.failures.Load())},
 	}, errors.Join(err, profiles.Wait())

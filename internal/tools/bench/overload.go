@@ -41,28 +41,38 @@ func (r *run) overload(ctx context.Context) ([]figure, error) {
 	if err := r.awaitWrite(ctx); err != nil {
 		return nil, err
 	}
+	diskBefore, err := r.written()
+	if err != nil {
+		return nil, err
+	}
 
 	g := newGenerator(ctx)
 	defer g.stop()
 	began := time.Now()
 	g.offer(overloadFactor*capacity, put)
 	var tenths []figure
-	var failures int64
+	var successes, failures int64
 	for tenth := 1; tenth <= 10; tenth++ {
 		t, err := g.sample(r.duration / 10)
 		if err != nil {
 			return nil, err
 		}
 		tenths = append(tenths, figure{fmt.Sprintf("succeeded in tenth %d, %% of capacity", tenth), 100 * t.rate() / capacity})
+		successes += t.latency.count()
 		failures += t.failures.Load()
 	}
 	offered := float64(g.offered.Load()) / time.Since(began).Seconds()
+	diskAfter, errDisk := r.written()
 	_, peak, err := r.memory()
 	return slices.Concat(
 		[]figure{{"capacity, writes/s", capacity}, {"offered, % of capacity", 100 * offered / capacity}},
 		tenths,
-		[]figure{{figureFailures, float64(failures)}, {"peak resident, MiB", mebibytes(peak)}},
-	), err
+		[]figure{
+			{figureFailures, float64(failures)},
+			{figureDisk, perOperation(diskAfter-diskBefore, successes)},
+			{"peak resident, MiB", mebibytes(peak)},
+		},
+	), errors.Join(err, errDisk)
 }
 
 // capacity returns the best rate of clients that each wait for their answer. It

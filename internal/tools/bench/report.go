@@ -24,6 +24,7 @@ const (
 	figureP50      = "p50, ms"
 	figureP99      = "p99, ms"
 	figureCPU      = "CPU, µs/op"
+	figureDisk     = "disk, B/op"
 	figureFailures = "failed operations"
 )
 
@@ -153,6 +154,7 @@ func (r *Report) Markdown() string {
 			workloads = append(workloads, slices.Concat(head, []string{
 				r.joined(row, figureRate), times(row.ratio(figureRate)), r.joined(row, figureP50),
 				r.joined(row, figureP99), r.joined(row, figureCPU), times(row.ratio(figureCPU)),
+				r.joined(row, figureDisk), times(row.ratio(figureDisk)),
 			}))
 			notes += r.failedOperations(row)
 			continue
@@ -174,7 +176,7 @@ func (r *Report) Markdown() string {
 		notes += fmt.Sprintf("- The run %s failed, and is left out.\n", label)
 	}
 	rate := figureRate + ", " + strings.Join(names, " / ")
-	return table([]string{"Workload", "Members", rate, "Ratio", figureP50, figureP99, figureCPU, "CPU ratio"}, workloads) +
+	return table([]string{"Workload", "Members", rate, "Ratio", figureP50, figureP99, figureCPU, "CPU ratio", figureDisk, "Disk ratio"}, workloads) +
 		table(slices.Concat([]string{"Condition, " + strings.Join(names, " / "), "Members"}, conditionFigures), conditions) +
 		table(slices.Concat([]string{"Scenario", "Members", "Figure"}, names, []string{"Ratio"}), others) + notes
 }

@@ -19,8 +19,8 @@ func sampleReport() *Report {
 	put := r.add(Scenario{Name: "put", Group: Workloads}, 3)
 	// The ratios are 2, 3 and 4, while the ratio of the medians would be 2.
 	for round, rates := range [][]float64{{4000, 2000}, {3000, 1000}, {12000, 3000}} {
-		put.record(0, round, []figure{{figureRate, rates[0]}, {figureP50, 1.234}, {figureFailures, 0}})
-		put.record(1, round, []figure{{figureRate, rates[1]}, {figureP50, 250}, {figureFailures, float64(round / 2)}})
+		put.record(0, round, []figure{{figureRate, rates[0]}, {figureP50, 1.234}, {figureDisk, 600}, {figureFailures, 0}})
+		put.record(1, round, []figure{{figureRate, rates[1]}, {figureP50, 250}, {figureDisk, 1200}, {figureFailures, float64(round / 2)}})
 	}
 	r.add(Scenario{Name: "idle"}, 1).record(1, 0, []figure{{"lateness, ms", -1500}})
 	return r
@@ -29,7 +29,7 @@ func sampleReport() *Report {
 func TestTablesPairRoundsAndShowWhatFailed(t *testing.T) {
 	got := sampleReport().Markdown()
 	for _, want := range []string{
-		"| put | 3 | 4,000 / 2,000 | 3.00x | 1.23 / 250 |",
+		"| put | 3 | 4,000 / 2,000 | 3.00x | 1.23 / 250 | - / - | - / - | - | 600 / 1,200 | 0.50x |",
 		"| idle | 1 | lateness, ms | - | -1,500 | - |",
 		"- a<b failed 1 operations of put on 3 members.",
 		"- The run idle-1-new-round2 failed",

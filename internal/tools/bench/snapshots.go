@@ -40,6 +40,8 @@ func (r *run) snapshots(ctx context.Context) ([]figure, error) {
 		{"snapshots", float64(count)},
 		{"CPU per write before, µs", before.cpuMicrosPerOperation()},
 		{"CPU per write after, µs", after.cpuMicrosPerOperation()},
+		{"disk bytes per write before", before.diskBytesPerOperation()},
+		{"disk bytes per write after", after.diskBytesPerOperation()},
 		{"disk before, MiB", diskBefore},
 		{"disk after, MiB", diskAfter},
 		{"write p99 before, ms", before.p99()},

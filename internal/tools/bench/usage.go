@@ -15,6 +15,18 @@ import (
 	"github.com/tenure-db/tenure/internal/tools/probe"
 )
 
+// usage is what all members have used since they started.
+type usage struct {
+	cpu       time.Duration
+	diskBytes uint64
+}
+
+func (r *run) used() (usage, error) {
+	cpu, errCPU := r.cpu()
+	diskBytes, errDisk := r.written()
+	return usage{cpu: cpu, diskBytes: diskBytes}, errors.Join(errCPU, errDisk)
+}
+
 // cpu returns the processor time that all members have used.
 func (r *run) cpu() (total time.Duration, err error) {
 	for _, m := range r.cluster.Members {
