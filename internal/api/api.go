@@ -107,6 +107,8 @@ type API struct {
 
 	accounts *accounts.Book
 	watches  openWatches
+	// logsCalls is set at the debug level. To ask the logger would cost each call.
+	logsCalls bool
 
 	locks *lock.Services
 	// slowWarnings throttles the log, since overload makes every call slow.
@@ -134,6 +136,7 @@ func New(n *node.Node, o Options) (*API, error) {
 		codec:        reply.Codec{SentBytes: m.sentBytes, ReceivedBytes: m.receivedBytes},
 		budgets:      newBudgets(o, m, n.RequestTimeout()),
 		accounts:     accounts.NewBook(time.Now()),
+		logsCalls:    o.Logger.Enabled(context.Background(), slog.LevelDebug),
 	}
 	m.factory.NewCounterFunc(prometheus.CounterOpts{
 		Name: "tenure_api_accounts_evicted_total", Help: "Accounts of light clients and prefixes that were given up to keep the heaviest.",

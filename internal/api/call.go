@@ -14,6 +14,7 @@ import (
 
 	"github.com/tenure-db/tenure/internal/api/backend"
 	"github.com/tenure-db/tenure/internal/api/reply"
+	"github.com/tenure-db/tenure/internal/audit"
 	"github.com/tenure-db/tenure/internal/share"
 	"github.com/tenure-db/tenure/internal/wire"
 )
@@ -79,6 +80,8 @@ func (c *callContext) Value(key any) any {
 		return &c.call.client
 	case share.IdentityKey:
 		return &c.call.identity
+	case audit.MethodKey:
+		return &c.call.method.name
 	case backend.CallerKey:
 		return &c.call.caller
 	}

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"log/slog"
 	"strconv"
 	"time"
 
@@ -38,7 +37,7 @@ func (c *call) record(start time.Time, took time.Duration, response *reply.Messa
 	if err != nil {
 		c.auditIfDenied(c.request, err)
 	}
-	if c.api.log.Enabled(&c.ctx, slog.LevelDebug) {
+	if c.api.logsCalls {
 		c.logRequest(start, took, &e)
 	}
 }
@@ -56,7 +55,9 @@ func (c *call) accountSoFar(requests int, key []byte, refusal error) {
 
 func (c *call) account(now time.Time, e *accounts.Entry) {
 	e.ReceivedBytes += c.receivedBytes.Swap(0)
-	e.SentBytes += c.sentBytes.Swap(0)
+	if c.method.stream != nil {
+		e.SentBytes += c.sentBytes.Swap(0)
+	}
 	c.api.accounts.Add(now, e)
 }
 

@@ -128,7 +128,7 @@ type openStream struct{ grpc.ServerStream }
 func (openStream) Context() context.Context { return context.Background() }
 
 // BenchmarkRecording measures the work that the accounts add to any call, and
-// that the audit log adds to a delete.
+// that the audit log adds to a delete, its writer's included.
 func BenchmarkRecording(b *testing.B) {
 	request := &pb.DeleteRangeRequest{Key: []byte("/registry/pods/default/web-0")}
 	c := &call{
@@ -151,12 +151,15 @@ func BenchmarkRecording(b *testing.B) {
 	})
 	b.Run("audit", func(b *testing.B) {
 		b.ReportAllocs()
-		log := audit.Start(discard{io.Discard}, audit.Options{Member: "member-1", Logger: c.api.log})
-		defer log.Close()
 		command := &wire.Command{Kind: wire.DeleteRange, Body: must(proto.Marshal(request))}
 		result := &state.Result{Response: &pb.DeleteRangeResponse{Deleted: 1}, Revision: 123456}
-		for b.Loop() {
-			log.Command(&c.ctx, command, result, nil)
+		// Each log gets no more than it can queue, and is written out when it closes.
+		for left := b.N; left > 0; left -= 1000 {
+			log := audit.Start(discard{io.Discard}, audit.Options{Member: "member-1", Logger: c.api.log})
+			for range min(left, 1000) {
+				log.Command(&c.ctx, command, result, nil)
+			}
+			log.Close()
 		}
 	})
 }

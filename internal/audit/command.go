@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tenure-db/tenure/internal/share"
@@ -18,8 +18,14 @@ import (
 	"github.com/tenure-db/tenure/internal/wire"
 )
 
+// MethodKey is the key under which a call's context points to its method's name.
+type MethodKey struct{}
+
+// deleteRequests spares each delete an allocation.
+var deleteRequests = sync.Pool{New: func() any { return new(pb.DeleteRangeRequest) }}
+
 var memberChanges = map[wire.Kind]string{
-	wire.MemberAdd: "add", wire.MemberUpdate: "update", wire.MemberPromote: "promote", wire.MemberRemove: "remove",
+	wire.MemberAdd: "add", wire.MemberUpdate: "update", wire.MemberPromote: "promote", wire.MemberRemove: "remove", wire.MemberJoin: "join",
 }
 
 // Covers reports whether a command may get a line.
@@ -47,14 +53,22 @@ func (l *Log) Command(ctx context.Context, c *wire.Command, result *state.Result
 	if Denied(err) {
 		return
 	}
-	e := Event{Client: share.IdentityOf(ctx), Automatic: c.Caller.System, Revision: result.Revision, Err: err}
-	e.Method, _ = grpc.Method(ctx)
+	e := Event{Client: share.IdentityOf(ctx), Revision: result.Revision, Err: err}
+	if method, ok := ctx.Value(MethodKey{}).(*string); ok {
+		e.Method = *method
+	} else {
+		e.Automatic = true
+	}
 	switch c.Kind {
 	case wire.Put:
 		l.put(e, decode[pb.PutRequest](c))
 	case wire.DeleteRange:
 		response, _ := result.Response.(*pb.DeleteRangeResponse)
-		l.deleteRange(e, decode[pb.DeleteRangeRequest](c), response)
+		request := deleteRequests.Get().(*pb.DeleteRangeRequest)
+		_, _ = wire.UnmarshalRequest(c.Body, request) // See decode.
+		l.deleteRange(e, request, response)
+		*request = pb.DeleteRangeRequest{}
+		deleteRequests.Put(request)
 	case wire.Txn:
 		response, _ := result.Response.(*pb.TxnResponse)
 		l.txn(e, decode[pb.TxnRequest](c), response)
@@ -85,6 +99,13 @@ func (l *Log) Applied(o *state.Outcome) {
 	for i := range o.Removals {
 		r := &o.Removals[i]
 		l.leaseEnd(Event{Kind: "expire", Automatic: true, Lease: r.ID, Revision: r.Revision}, r)
+	}
+	for _, id := range o.QuotaAlarms {
+		raised := &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, Alarm: pb.AlarmType_NOSPACE, MemberID: id}
+		l.alarm(Event{Automatic: true, Revision: o.View.KV.Revision()}, raised)
+	}
+	for _, id := range o.Promoted {
+		l.memberChange(Event{Automatic: true, Revision: o.View.KV.Revision()}, new(member.Promote(id)))
 	}
 }
 
@@ -174,7 +195,7 @@ func (l *Log) memberChange(e Event, c *wire.Command) {
 	m, _ := member.Subject(c) // This member has just encoded it.
 	e.Kind = "member"
 	e.Details = []Detail{
-		{"change", memberChanges[c.Kind]}, {"target_member", strconv.FormatUint(m.ID, 16)}, {"peer_urls", strings.Join(m.PeerURLs, ",")},
+		{"change", memberChanges[c.Kind]}, {"target_member", strconv.FormatUint(m.ID, 16)}, {"name", m.Name}, {"peer_urls", strings.Join(m.PeerURLs, ",")},
 	}
 	if m.Learner {
 		e.Details = append(e.Details, Detail{"role", "learner"})

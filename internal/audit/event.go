@@ -21,6 +21,7 @@ const maxTextBytes = 1024
 
 // Event is one line of the log.
 type Event struct {
+	// Kind is a plain word.
 	Kind string
 	// Method is the call that the client made.
 	Method string
@@ -36,6 +37,8 @@ type Event struct {
 	// Details are the fields that only some kinds have.
 	Details []Detail
 	Err     error
+
+	time time.Time
 }
 
 // Detail is a field of a line. One with no value is left out.
@@ -66,13 +69,33 @@ func resultOf(err error) string {
 	}
 }
 
+// clock writes times, and formats the date only once for each second.
+type clock struct {
+	second int64
+	text   []byte
+}
+
+// appendTime adds a time as RFC 3339 has it, in UTC and to the microsecond.
+func (c *clock) appendTime(b []byte, t time.Time) []byte {
+	if t.Unix() != c.second || c.text == nil {
+		c.second = t.Unix()
+		c.text = t.UTC().AppendFormat(c.text[:0], "2006-01-02T15:04:05")
+	}
+	b = append(b, c.text...)
+	// A leading 1 keeps the fraction's zeros, and then gives way to the point.
+	point := len(b)
+	b = strconv.AppendInt(b, int64(1e6+t.Nanosecond()/1e3), 10)
+	b[point] = '.'
+	return append(b, 'Z')
+}
+
 // appendLine encodes an event. It is written out by hand because encoding/json
-// would cost a tenth of a delete, and leaves some terminal controls unescaped.
-func (e *Event) appendLine(b []byte, now time.Time, member string) []byte {
-	b = now.UTC().AppendFormat(append(b, `{"time":"`...), time.RFC3339Nano)
+// costs far more, and leaves some terminal controls unescaped.
+func (e *Event) appendLine(b []byte, c *clock, member string) []byte {
+	b = c.appendTime(append(b, `{"time":"`...), e.time)
+	b = append(append(b, `","event":"`...), e.Kind...)
+	b = append(append(b, `","result":"`...), resultOf(e.Err)...)
 	b = append(b, '"')
-	b = appendText(b, "event", e.Kind)
-	b = appendText(b, "result", resultOf(e.Err))
 	b = appendText(b, "user", e.Client.User)
 	b = appendText(b, "address", e.Client.Address)
 	b = appendKey(b, "key", e.Key)
@@ -107,7 +130,7 @@ func appendIfSet(b []byte, name, text string) []byte {
 
 // appendKey adds the exact bytes too, if the key is not text.
 func appendKey(b []byte, name string, key []byte) []byte {
-	b = appendText(b, name, string(key[:min(len(key), maxTextBytes+1)]))
+	b = appendText(b, name, string(key))
 	if utf8.Valid(key) {
 		return b
 	}
@@ -131,11 +154,19 @@ func appendName(b []byte, name, suffix string) []byte {
 	return append(b, '"', ':')
 }
 
+// needsNoEscape is true of the ASCII characters that stand for themselves.
+var needsNoEscape = func() (table [256]bool) {
+	for c := ' '; c <= '~'; c++ {
+		table[c] = c != '"' && c != '\\'
+	}
+	return table
+}()
+
 // appendQuoted adds a JSON string in which all that is not printable is escaped,
 // so that the log is safe to show in a terminal.
 func appendQuoted(b []byte, text string) []byte {
 	plain := 0
-	for plain < len(text) && ' ' <= text[plain] && text[plain] <= '~' && text[plain] != '"' && text[plain] != '\\' {
+	for plain < len(text) && needsNoEscape[text[plain]] {
 		plain++
 	}
 	b = append(append(b, '"'), text[:plain]...)

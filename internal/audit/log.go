@@ -22,8 +22,8 @@ import (
 const (
 	// queueBytes bounds the lines that wait, besides those being written.
 	queueBytes = 8 << 20
-	// writeBytes bounds one write, which must fit the smallest file that rotates.
-	writeBytes = 256 << 10
+	// writeBytes is the size of one write, which must fit the smallest file that rotates.
+	writeBytes = 64 << 10
 	// The writer rests between batches, so that many lines share a system call.
 	writeInterval = 50 * time.Millisecond
 	retryInterval = time.Second
@@ -46,10 +46,13 @@ type Options struct {
 // Log is an audit log. It is safe for concurrent use.
 type Log struct {
 	opts Options
-	file io.WriteCloser
+	// These three belong to the writer.
+	file  io.WriteCloser
+	text  []byte
+	clock clock
 
 	mu    sync.Mutex
-	queue []byte
+	queue batch
 	// dropped counts the lines that were dropped after those in the queue.
 	dropped int64
 
@@ -74,32 +77,28 @@ func Start(file io.WriteCloser, o Options) *Log {
 	}, func() float64 {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		return float64(len(l.queue))
+		return float64(l.queue.bytes)
 	})
 	go l.run()
 	return l
 }
 
-// Record queues an event's line, or drops it.
+// Record gives an event its time, and queues or drops it. It keeps neither key.
 func (l *Log) Record(e *Event) {
 	if l == nil {
 		return
 	}
-	var space [512]byte
-	line := e.appendLine(space[:0], time.Now(), l.opts.Member)
-
+	e.time = time.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	// After one drop all are dropped until the queue is taken, so the gap is in one place.
-	if l.dropped > 0 || len(l.queue)+len(line) > queueBytes {
-		l.dropped++
-		l.drops.Inc()
-		return
-	}
-	if len(l.queue) == 0 {
+	if len(l.queue.events) == 0 {
 		l.filled.Raise()
 	}
-	l.queue = append(l.queue, line...)
+	// After one drop all are dropped until the queue is taken, so the gap is in one place.
+	if l.dropped > 0 || !l.queue.add(e) {
+		l.dropped++
+		l.drops.Inc()
+	}
 }
 
 // Close writes what is queued, unless the disk does not take it in time. The
@@ -115,19 +114,19 @@ func (l *Log) Close() {
 
 func (l *Log) run() {
 	defer close(l.done)
-	var batch []byte
+	var taken batch
 	for last := false; !last; {
 		select {
 		case <-l.filled:
 		case <-l.closing:
 		}
 		last = !l.rest(writeInterval)
-		batch = l.take(batch)
-		if unwritten, err := l.write(batch); err != nil {
-			lost := lines(unwritten) + lines(l.take(nil))
-			l.opts.Logger.Warn("the audit log's last lines are lost", "lines", lost, "error", err)
+		taken = l.take(taken)
+		if unwritten, err := l.writeEvents(taken.events); err != nil {
+			l.opts.Logger.Warn("the audit log's last lines are lost", "lines", unwritten+len(l.take(batch{}).events), "error", err)
 			last = true
 		}
+		taken = taken.emptied()
 	}
 	if err := l.file.Close(); err != nil {
 		l.opts.Logger.Warn("the audit log could not be closed", "error", err)
@@ -144,43 +143,48 @@ func (l *Log) rest(d time.Duration) bool {
 	}
 }
 
-// take returns the queued lines, with a note of any that were dropped after them.
-// The queue gets the spare buffer, unless a burst has made that large.
-func (l *Log) take(spare []byte) []byte {
-	if cap(spare) > queueBytes/8 {
-		spare = nil
-	}
+// take swaps the queue for an empty one, and adds a note of any drops.
+func (l *Log) take(empty batch) batch {
 	l.mu.Lock()
-	batch := l.queue
-	dropped := l.dropped
-	l.queue = spare[:0]
-	l.dropped = 0
-	l.mu.Unlock()
-
-	if dropped > 0 {
-		note := Event{Kind: "dropped", Automatic: true, Count: dropped}
-		batch = note.appendLine(batch, time.Now(), l.opts.Member)
+	defer l.mu.Unlock()
+	taken := l.queue
+	if l.dropped > 0 {
+		taken.events = append(taken.events, Event{Kind: "dropped", Automatic: true, Count: l.dropped, time: time.Now()})
 	}
-	return batch
+	l.queue = empty
+	l.dropped = 0
+	return taken
 }
 
-// write writes whole lines at a time, so that no rotation splits one. It goes on
-// from where a write failed, and gives up only when the log is closed.
-func (l *Log) write(batch []byte) (unwritten []byte, err error) {
+// writeEvents writes whole lines at a time, so that no rotation splits one.
+func (l *Log) writeEvents(events []Event) (unwritten int, err error) {
+	for len(events) > 0 {
+		l.text = l.text[:0]
+		for len(events) > 0 && len(l.text) < writeBytes {
+			l.text = events[0].appendLine(l.text, &l.clock, l.opts.Member)
+			events = events[1:]
+		}
+		if rest, err := l.write(l.text); err != nil {
+			return lines(rest) + len(events), err
+		}
+	}
+	return 0, nil
+}
+
+// write goes on from where a write failed, and gives up only when the log is closed.
+func (l *Log) write(text []byte) (unwritten []byte, err error) {
 	failing := false
 	open := true
-	for len(batch) > 0 {
-		piece := batch[:min(len(batch), writeBytes)]
-		piece = piece[:bytes.LastIndexByte(piece, '\n')+1]
-		n, err := l.file.Write(piece)
-		l.written.Add(float64(lines(piece[:n])))
-		batch = batch[n:]
+	for len(text) > 0 {
+		n, err := l.file.Write(text)
+		l.written.Add(float64(lines(text[:n])))
+		text = text[n:]
 		if err == nil {
 			continue
 		}
 		l.failures.Inc()
 		if !open {
-			return batch, err
+			return text, err
 		}
 		if !failing {
 			l.opts.Logger.Warn("the audit log cannot be written; its lines wait, and are dropped when too many do", "error", err)

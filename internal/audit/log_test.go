@@ -104,6 +104,16 @@ func TestFullDiskLosesOnlyWhatTheQueueCannotHoldAndSaysHowMuch(t *testing.T) {
 	})
 }
 
+func TestTimesAreExactToTheMicrosecond(t *testing.T) {
+	var c clock
+	for _, want := range []string{"2030-01-02T03:04:05.000007Z", "2030-01-02T03:04:05.999999Z", "2030-01-02T03:04:06.000000Z"} {
+		at, err := time.Parse(time.RFC3339, want)
+		if got := string(c.appendTime(nil, at.In(time.FixedZone("", 3600)))); err != nil || got != want {
+			t.Errorf("got %s, want %s: %v", got, want, err)
+		}
+	}
+}
+
 func TestClosingDoesNotWaitForAFullDisk(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		log, _ := start(0)

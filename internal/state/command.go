@@ -9,6 +9,7 @@ import (
 
 	"github.com/tenure-db/tenure/internal/state/auth"
 	"github.com/tenure-db/tenure/internal/state/lease"
+	"github.com/tenure-db/tenure/internal/state/member"
 	"github.com/tenure-db/tenure/internal/state/mvcc"
 	"github.com/tenure-db/tenure/internal/wire"
 )
@@ -59,6 +60,10 @@ func (m *Machine) run(c call) (response proto.Message, err error) {
 			return nil, err
 		}
 		m.cluster, response, err = m.cluster.Apply(m.batch, c.Command)
+		if err == nil && c.Kind == wire.MemberPromote && c.Caller.System {
+			promoted, _ := member.Subject(c.Command) // Apply has just decoded it.
+			m.outcome.Promoted = append(m.outcome.Promoted, promoted.ID)
+		}
 		return response, err
 	default:
 		return nil, errMalformed

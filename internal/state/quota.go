@@ -28,6 +28,7 @@ func (m *Machine) admit(c call, cost int64, denied error) error {
 		return denied
 	case cost > 0 && c.quotaBytes > 0 && m.keys.LogicalBytes()+int64(m.leases.Len())*leaseCostBytes+cost > c.quotaBytes:
 		m.cluster = m.cluster.Raise(m.batch, c.Member, pb.AlarmType_NOSPACE)
+		m.outcome.QuotaAlarms = append(m.outcome.QuotaAlarms, c.Member)
 		return rpctypes.ErrGRPCNoSpace
 	}
 	return nil

@@ -53,6 +53,9 @@ type Outcome struct {
 	// Expired holds the leases that expired, in order, and Removals their keys.
 	Expired  []lease.Lease
 	Removals []lease.Removal
+	// QuotaAlarms holds the members for which a write over the quota raised NOSPACE,
+	// and Promoted the learners that the leader made voters by itself.
+	QuotaAlarms, Promoted []uint64
 }
 
 // Result answers one command.

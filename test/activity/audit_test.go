@@ -152,6 +152,18 @@ func TestMembersOwnCompactionsAndAlarmsAreMarkedAutomatic(t *testing.T) {
 	client := c.Client()
 	put := must(client.Put(ctx, "a", value))
 	awaitLine(t, c.Members[0], line{"event": "compact", "automatic": true, "compacted_to": put.Header.Revision})
+	_, _ = client.Put(ctx, "b", strings.Repeat("x", 8192))
+	awaitLine(t, c.Members[0], line{"event": "alarm", "automatic": true, "change": "activate", "alarm": "NOSPACE"})
+}
+
+func TestJoinAndItsPromotionAreLogged(t *testing.T) {
+	t.Parallel()
+	c := startAudited(t, testbed.Options{Size: 1})
+	first := c.Members[0]
+	testbed.Launch(t, testbed.Command(first.Program, "--name=joiner", "--data-dir="+t.TempDir(), "--join="+first.ClientURL,
+		"--listen-client-urls="+testbed.URL(t), "--listen-peer-urls="+testbed.URL(t)))
+	joined := awaitLine(t, first, line{"event": "member", "change": "join", "name": "joiner", "result": "ok"})
+	awaitLine(t, first, line{"event": "member", "change": "promote", "target_member": joined["target_member"], "automatic": true})
 }
 
 func TestDeleteThatOutlastsItsClientIsLoggedWithItsOutcome(t *testing.T) {
