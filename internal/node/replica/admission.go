@@ -118,6 +118,7 @@ func (r *Replica) release(req *Request) {
 	q := r.queueOf(req)
 	if req.term != 0 {
 		q.measure(req, r.now-req.sentAt)
+		q.courtesy.observe(req, r.now)
 	}
 	q.finish(req)
 }

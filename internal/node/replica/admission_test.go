@@ -49,6 +49,52 @@ func TestSmallWriteDoesNotWaitForFloodsOnEveryMember(t *testing.T) {
 	s.wantBetween("the write", s.until(func() bool { return s.b.outcome(write) == "ok" }), 100*ms, 200*ms)
 }
 
+func TestFloodYieldsOnlyWhileItsBytesHoldUpLightWrites(t *testing.T) {
+	q := newFairQueue(Load{Calls: 4096, Bytes: 4000}, Load{Calls: 5000, Bytes: 1 << 20}, time.Second)
+	var now time.Duration
+	// round lets a flood fill the window, and answers it after a light write that takes so long.
+	round := func(took time.Duration) (floodSent int) {
+		var sent []*Request
+		for range 5 {
+			if req := (&Request{Client: "greedy", Command: wire.Command{Body: make([]byte, 1000)}}); q.add(req) {
+				sent = append(sent, req)
+			}
+		}
+		light := &Request{Client: "polite", sentAt: now}
+		if !q.add(light) {
+			t.Fatal("the light write had to wait")
+		}
+		now += took
+		q.remove(func(*Request) bool { return true })
+		for _, req := range append(sent, light) {
+			q.courtesy.observe(req, now)
+			q.finish(req)
+		}
+		return len(sent)
+	}
+	for i, step := range []struct {
+		took     time.Duration
+		times    int
+		wantSent int
+	}{
+		{2 * ms, 3, 4},
+		{20 * ms, 3, 4}, // Slower, but not slow.
+		{60 * ms, 2, 1},
+		{10 * ms, 150, 1},
+		{10 * ms, 60, 4},
+		{100 * ms, 60, 4}, // The disk has become slow.
+		{200 * ms, 2, 4},
+	} {
+		sent := 0
+		for range step.times {
+			sent = round(step.took)
+		}
+		if sent != step.wantSent {
+			t.Errorf("step %d: the flood had %d commands on their way, want %d", i, sent, step.wantSent)
+		}
+	}
+}
+
 func TestDeletesAndRenewalsHaveRoomBesideAFloodFromTheSameClient(t *testing.T) {
 	s := newScript(t, wire.NewestFormat)
 	s.slowAllSyncs(10 * ms)

@@ -52,7 +52,8 @@ type fairQueue struct {
 	held, sent Load
 	sentLight  Load
 	// delay is a moving average of the time from sending to the answer.
-	delay time.Duration
+	delay    time.Duration
+	courtesy courtesy
 
 	// clients holds those with a command in the queue.
 	clients map[string]*client
@@ -129,6 +130,9 @@ func (q *fairQueue) add(req *Request) (send bool) {
 
 // hasRoom is true of an empty window, however large the command.
 func (q *fairQueue) hasRoom(c *client) bool {
+	if q.courtesy.active && q.sent.Bytes-q.sentLight.Bytes >= q.fullWindow.Bytes/courteousPart {
+		return false
+	}
 	return q.sent.Calls < q.window.Calls && q.sent.Bytes < q.window.Bytes && c.sent.Calls < q.window.Calls/clientsInWindow
 }
 
