@@ -18,10 +18,12 @@ import (
 
 // subcommands lists the constructor of each subcommand.
 var subcommands = []func() *cobra.Command{
+	newBackupCommand,
 	newDoctorCommand,
 	newLeaseCommand,
 	newLocksCommand,
 	newMoveCommand,
+	newRewindCommand,
 	newSnapshotCommand,
 	newSoakCommand,
 	newTopCommand,

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/tenure-db/tenure/internal/backup"
 	"github.com/tenure-db/tenure/internal/server/config"
@@ -36,7 +37,11 @@ func newSnapshotRestoreCommand() *cobra.Command {
 		Args: oneSnapshotFile,
 		RunE: r.run,
 	}
-	f := cmd.Flags()
+	r.addFlags(cmd.Flags())
+	return cmd
+}
+
+func (r *snapshotRestore) addFlags(f *pflag.FlagSet) {
 	f.StringVar(&r.options.DataDir, "data-dir", "", "Directory to write, which must be empty or missing (default NAME.etcd)")
 	f.StringVar(&r.options.WALDir, "wal-dir", "", "The --wal-dir that the member will run with, if any")
 	f.StringVar(&r.options.Name, "name", "default", "This member's name")
@@ -47,24 +52,29 @@ func newSnapshotRestoreCommand() *cobra.Command {
 	f.Int64Var(&r.options.BumpRevision, "bump-revision", 0, "Add this to the revision, so that it does not go backwards for clients. Needs --mark-compacted")
 	f.BoolVar(&r.markCompacted, "mark-compacted", false, "Compact up to the bumped revision, so that watchers start afresh. Needs --bump-revision")
 	f.Uint64("initial-memory-map-size", 0, "Ignored: Tenure maps no files")
-	return cmd
 }
 
-func (r *snapshotRestore) run(cmd *cobra.Command, args []string) (err error) {
-	o := r.options
-	o.Snapshot = args[0]
+// complete checks the flags, and returns the options, less the snapshot's path.
+func (r *snapshotRestore) complete(cmd *cobra.Command) (o backup.RestoreOptions, err error) {
+	o = r.options
 	o.Progress = snapshotProgress(cmd)
 	o.DataDir = cmp.Or(o.DataDir, o.Name+".etcd")
 	if o.BumpRevision < 0 {
-		return errors.New("--bump-revision cannot be negative")
+		return o, errors.New("--bump-revision cannot be negative")
 	}
 	if (o.BumpRevision > 0) != r.markCompacted {
-		return errors.New("--bump-revision and --mark-compacted go together: give both or neither")
+		return o, errors.New("--bump-revision and --mark-compacted go together: give both or neither")
 	}
 	o.InitialCluster, err = r.members()
+	return o, err
+}
+
+func (r *snapshotRestore) run(cmd *cobra.Command, args []string) error {
+	o, err := r.complete(cmd)
 	if err != nil {
 		return err
 	}
+	o.Snapshot = args[0]
 	restored, err := backup.Restore(cmd.Context(), o)
 	if err != nil {
 		return err
