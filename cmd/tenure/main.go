@@ -27,6 +27,7 @@ var subcommands = []func() *cobra.Command{
 	newSnapshotCommand,
 	newSoakCommand,
 	newTopCommand,
+	newUICommand,
 	newVersionCommand,
 }
 

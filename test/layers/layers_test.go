@@ -20,6 +20,7 @@ const module = "github.com/tenure-db/tenure/"
 // package tenure is ".". A package may import only from rows below its own.
 var layers = [][]string{
 	{".", "tenuretest", "cmd/tenure", "cmd/tenure-bench", "testing/sim"},
+	{"tools/ui"},
 	{"server", "tools/soak", "tools/doctor", "tools/bench"},
 	{"api", "server/gateway", "server/join", "server/pod"},
 	{"api/lock"},
@@ -55,7 +56,7 @@ var bans = []ban{
 		"applying an entry must give the same result on every member",
 	},
 	{
-		[]string{"tools/soak", "tools/doctor", "tools/bench", "tools/inspect"},
+		[]string{"tools/soak", "tools/doctor", "tools/bench", "tools/inspect", "tools/top", "tools/ui"},
 		[]string{"api", "node", "state", "state/mvcc", "state/lease", "storage/store", "wire"},
 		"the tools use only the public API, so that they work on etcd too",
 	},

@@ -161,6 +161,18 @@ func BytesOf(b []byte) Bytes {
 	return Bytes{Text: probe.Printable(text), Exact: b}
 }
 
+// ParseBytes reverses the Text of BytesOf.
+func ParseBytes(text string) ([]byte, error) {
+	if !strings.HasPrefix(text, `"`) {
+		return []byte(text), nil
+	}
+	unquoted, err := strconv.Unquote(text)
+	if err != nil {
+		return nil, errors.New(`text that starts with a quotation mark must be quoted as in Go, such as "/a\xff"`)
+	}
+	return []byte(unquoted), nil
+}
+
 func timeOf(unixMillis int64) time.Time {
 	if unixMillis == 0 {
 		return time.Time{}
