@@ -2,6 +2,7 @@ package tools
 
 import (
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -165,6 +166,33 @@ func TestUIHasOnlyTheOperatorsRights(t *testing.T) {
 			}
 		}
 	}
+}
+
+// A learner takes no password, so its connection cannot log in again by itself.
+func TestUIStillSeesALearnerAfterItsTokenHasLapsed(t *testing.T) {
+	t.Parallel()
+	c := testbed.Start(t, testbed.Options{Size: 1, Flags: []string{"--bcrypt-cost=4"}})
+	ctx, client := testbed.Context(t), c.Client()
+	learner := c.NewMember()
+	must(client.MemberAddAsLearner(ctx, []string{learner.PeerURL}))(t)
+	must(client.UserAdd(ctx, "root", "hunter2"))(t)
+	must(client.UserGrantRole(ctx, "root", "root"))(t)
+	must(client.AuthEnable(ctx))(t)
+	c.Username, c.Password = "root", "hunter2"
+	learner.Launch()
+	p := startUI(t, c.EtcdctlFlags(c.Members[0].ClientURL)...)
+	seen := func() error {
+		if _, body := p.get("overview"); !strings.Contains(body, `"learner":true`) || strings.Contains(body, `"down"`) {
+			return errors.New(body)
+		}
+		return nil
+	}
+	testbed.Eventually(t, "the page sees the learner", seen)
+
+	// Setting a password ends the user's tokens.
+	must(testbed.Connect(t, c.ClientConfig(c.Members[0].ClientURL)).UserChangePassword(ctx, "root", "hunter2"))(t)
+	time.Sleep(2 * time.Second) // One look serves for a second.
+	testbed.Eventually(t, "the page sees the learner again", seen)
 }
 
 func TestUIPagesThroughKeysAndHistoryOnBothServers(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tenure-db/tenure/internal/tools/inspect"
@@ -101,8 +102,22 @@ func (ms *members) look(ctx context.Context) *overview {
 	if o := ms.latest.Load(); o != nil && time.Since(o.Time) < overviewLife {
 		return o
 	}
+	o, lapsed := ms.lookAtAll(ctx)
+	if lapsed {
+		o, _ = ms.lookAtAll(ctx)
+	}
+	// To a request that was cancelled, every member seems to be down.
+	if ctx.Err() == nil {
+		ms.latest.Store(o)
+	}
+	return o
+}
+
+// lookAtAll drops each connection whose token has lapsed, and reports whether
+// there was one. The next look dials again, which logs in.
+func (ms *members) lookAtAll(ctx context.Context) (o *overview, lapsed bool) {
 	listed, err := ms.cluster.Members(ctx)
-	o := &overview{Members: make([]member, len(listed))}
+	o = &overview{Members: make([]member, len(listed))}
 	if err != nil {
 		o.Problem = probe.Printable(err.Error())
 	}
@@ -113,11 +128,13 @@ func (ms *members) look(ctx context.Context) *overview {
 	wg.Wait()
 	o.Time = time.Now()
 	o.compare(listed)
-	// To a request that was cancelled, every member seems to be down.
-	if ctx.Err() == nil {
-		ms.latest.Store(o)
+	for i, m := range o.Members {
+		if m.Down == rpctypes.ErrInvalidAuthToken.Error() {
+			ms.cluster.Forget(listed[i].ID)
+			lapsed = true
+		}
 	}
-	return o
+	return o, lapsed
 }
 
 func lookAt(ctx context.Context, l probe.Listed) member {
