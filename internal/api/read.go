@@ -11,7 +11,7 @@ import (
 	"github.com/tenure-db/tenure/internal/state/mvcc"
 )
 
-// chunkBytes is how much of a range is loaded, or streamed, at a time.
+// chunkBytes is how much of a range is streamed at a time.
 const chunkBytes = 1 << 20
 
 // Fields of RangeResponse.
@@ -78,14 +78,17 @@ func (s kvService) read(ctx context.Context, r *pb.RangeRequest, _ []byte) (*rep
 			return nil, err
 		}
 		m := reply.NewMessage(int(size))
-		for selection.Len() > 0 && ctx.Err() == nil {
-			kvs, err := selection.Next(chunkBytes)
-			if err != nil {
-				return nil, err
+		err = selection.Each(func(kv []byte, borrowed bool) bool {
+			m.Open(rangeKVs, len(kv))
+			if borrowed {
+				m.Copy(kv)
+			} else {
+				m.Raw(kv)
 			}
-			for _, kv := range kvs {
-				m.Bytes(rangeKVs, kv)
-			}
+			return ctx.Err() == nil
+		})
+		if err != nil {
+			return nil, err
 		}
 		m.Flag(rangeMore, selection.More)
 		m.Varint(rangeCount, selection.Count)

@@ -40,6 +40,7 @@ func (n *Node) runApplier(a *replica.Applier) error {
 	for n.ctx.Err() == nil {
 		select {
 		case <-next:
+		case <-a.Woken():
 		case <-retry:
 		case <-n.ctx.Done():
 			return nil

@@ -76,15 +76,14 @@ func Open(s store.Store, o Options) (*Machine, error) {
 	if err != nil {
 		return nil, fmt.Errorf("loading the leases: %w", err)
 	}
-	m.keys, err = mvcc.Open(s, o.CacheBytes)
-	if err != nil {
-		return nil, fmt.Errorf("loading the keys: %w", err)
-	}
-	for key, id := range m.keys.View().Leased() {
+	m.keys, err = mvcc.Open(s, o.CacheBytes, func(key []byte, id, created int64) {
 		m.leases.Move(key, 0, id)
 		if lease.IsLockKey(key, id) {
-			m.leases.Enqueue(key, id, m.keys.View().Created(key))
+			m.leases.Enqueue(key, id, created)
 		}
+	})
+	if err != nil {
+		return nil, fmt.Errorf("loading the keys: %w", err)
 	}
 	if err := m.leases.LoadLockTimes(s); err != nil {
 		return nil, fmt.Errorf("loading the locks: %w", err)
@@ -139,7 +138,7 @@ func (m *Machine) storeBatch() error {
 
 // Sweep does one bounded step of background work, removing compacted rows or
 // filling the cache, and reports whether there is more. There can be work after
-// Open and after any Commit. Between Apply and Commit it does nothing.
+// Open, after any Commit, and when Woken says so. Between Apply and Commit it does nothing.
 func (m *Machine) Sweep() (more bool, err error) {
 	if m.batch != nil || !m.keys.Busy() {
 		return m.keys.Busy(), nil
@@ -156,6 +155,9 @@ func (m *Machine) Sweep() (more bool, err error) {
 	m.publish()
 	return m.keys.Busy(), nil
 }
+
+// Woken gets a token when readers have left work for Sweep.
+func (m *Machine) Woken() <-chan struct{} { return m.keys.Woken() }
 
 func (m *Machine) publish() *View {
 	m.view = &View{

@@ -27,6 +27,7 @@ func TestScenariosGiveFiguresAndLeaveOnlyProfiles(t *testing.T) {
 		"lock":         `\| lock \| 1 \| [1-9]`,
 		"keepalive":    `\| keepalive \| 1 \| [1-9]`,
 		"million":      `restart after SIGKILL, s \| [0-9]`,
+		"large":        `page-hot: ops/s \| [1-9]`,
 		"leases":       `leases lost \| 0 \|`,
 		"expiry-rest":  `least lateness, ms \| [0-9]`,
 		"rtt-50ms":     `\| rtt-50ms \| 3 \| [1-9][0-9,.]* \| ([5-9][0-9]|[1-9][0-9,]{2})`, // No read beats the round trip.

@@ -114,6 +114,14 @@ func (m *Message) Raw(b []byte) {
 	m.add(mem.SliceBuffer(b))
 }
 
+// Copy is Raw for bytes that the message may not keep.
+func (m *Message) Copy(b []byte) {
+	if len(b) >= shareBytes {
+		b = bytes.Clone(b)
+	}
+	m.Raw(b)
+}
+
 // Seal ends the message. The loans are repaid when gRPC has written all of it,
 // or has dropped it because the client cancelled the call.
 func (m *Message) Seal(loans share.Loans) {

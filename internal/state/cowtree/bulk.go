@@ -35,20 +35,21 @@ func (t *Tree[K, T]) DeleteSorted(keys []K, removed func(T)) {
 
 // cut and prune return what is left of n, or nil if nothing is. They leave n as it was.
 func (t *Tree[K, T]) cut(n *node[K, T], from, to int) *node[K, T] {
-	size := n.asBranch().size
+	size := n.asBranch().size()
 	switch {
 	case to <= 0 || from >= size:
 		return n
 	case from <= 0 && to >= size:
 		return nil
 	case n.branches == nil:
-		return newNode[K](t.owner, slices.Concat(n.items[:max(from, 0)], n.items[min(to, size):]), nil)
+		items := n.allItems()
+		return newNode[K](t.owner, slices.Concat(items[:max(from, 0)], items[min(to, size):]), nil)
 	}
 	children := make([]*node[K, T], 0, maxWidth)
 	for _, b := range n.branches {
 		children = append(children, t.cut(b.child, from, to))
-		from -= b.size
-		to -= b.size
+		from -= b.size()
+		to -= b.size()
 	}
 	return t.parentOf(children)
 }
@@ -57,7 +58,7 @@ func (t *Tree[K, T]) prune(n *node[K, T], keys []K, removed func(T)) *node[K, T]
 	switch {
 	case len(keys) == 0:
 		return n
-	case len(keys) == n.asBranch().size:
+	case len(keys) == n.asBranch().size():
 		n.walk(0, len(keys), func(item T) bool {
 			removed(item)
 			return true
@@ -80,7 +81,7 @@ func (t *Tree[K, T]) prune(n *node[K, T], keys []K, removed func(T)) *node[K, T]
 
 func (t *Tree[K, T]) pruneLeaf(n *node[K, T], keys []K, removed func(T)) *node[K, T] {
 	kept := make([]T, 0, maxWidth)
-	for _, item := range n.items {
+	for _, item := range n.allItems() {
 		if len(keys) > 0 && item.Compare(keys[0]) == 0 {
 			removed(item)
 			keys = keys[1:]
@@ -94,20 +95,13 @@ func (t *Tree[K, T]) pruneLeaf(n *node[K, T], keys []K, removed func(T)) *node[K
 // parentOf returns a node over the children that are not nil, with the narrow
 // ones merged, or nil if there are none.
 func (t *Tree[K, T]) parentOf(children []*node[K, T]) *node[K, T] {
-	var items []T
-	var branches []branch[K, T]
-	for _, child := range children {
-		if child != nil {
-			items = append(items, child.items[0])
-			branches = append(branches, child.asBranch())
-		}
-	}
-	if len(items) == 0 {
+	children = slices.DeleteFunc(children, func(child *node[K, T]) bool { return child == nil })
+	if len(children) == 0 {
 		return nil
 	}
-	n := newNode(t.owner, items, branches)
+	n := newParent(t.owner, children)
 	for i := len(n.branches) - 1; i >= 0 && len(n.branches) > 1; i-- {
-		if len(n.branches[i].child.items) < minWidth {
+		if n.branches[i].child.width() < minWidth {
 			n.mergeChildren(max(i-1, 0))
 		}
 	}
@@ -117,7 +111,7 @@ func (t *Tree[K, T]) parentOf(children []*node[K, T]) *node[K, T] {
 func (t *Tree[K, T]) setRoot(root *node[K, T]) {
 	t.size = 0
 	if root != nil {
-		t.size = root.asBranch().size
+		t.size = root.asBranch().size()
 		for len(root.branches) == 1 {
 			root = root.branches[0].child
 		}

@@ -62,11 +62,21 @@ func (t *Tree[K, T]) set(n *node[K, T], key K, item T) (old T, replaced, first b
 	if first {
 		n.setItem(i, item)
 	}
-	if !replaced {
-		b.size++
-		n.splitChild(i, maxWidth/2)
+	if replaced {
+		b.recount(0)
+	} else {
+		b.recount(1)
+		n.splitChild(i, b.child.splitPoint(key))
 	}
 	return old, replaced, first && i == 0
+}
+
+// splitPoint returns how many items n should keep, if adding key has made it too wide.
+func (n *node[K, T]) splitPoint(key K) int {
+	if len(n.items) > maxWidth && n.items[ascendingWidth].Compare(key) <= 0 {
+		return ascendingWidth
+	}
+	return maxWidth / 2
 }
 
 func (t *Tree[K, T]) append(n *node[K, T], item T) {
@@ -78,7 +88,7 @@ func (t *Tree[K, T]) append(n *node[K, T], item T) {
 	b := &n.branches[i]
 	b.child = t.own(b.child)
 	t.append(b.child, item)
-	b.size++
+	b.recount(1)
 	n.splitChild(i, maxWidth)
 }
 
@@ -96,15 +106,16 @@ func (t *Tree[K, T]) delete(n *node[K, T], key K) (old T, found, first bool) {
 	b.child = t.own(b.child)
 	old, found, first = t.delete(b.child, key)
 	if !found {
+		b.recount(0)
 		return old, false, false
 	}
-	b.size--
-	if b.size == 0 {
+	b.recount(-1)
+	if b.size() == 0 {
 		n.deleteChild(i)
 		return old, true, i == 0
 	}
 	if first {
-		n.setItem(i, b.child.items[0])
+		n.setItem(i, b.child.item(0))
 	}
 	if len(b.child.items) < minWidth && len(n.branches) > 1 {
 		n.mergeChildren(max(i-1, 0))
@@ -115,7 +126,7 @@ func (t *Tree[K, T]) delete(n *node[K, T], key K) (old T, found, first bool) {
 // mergeChildren joins children i and i+1, and halves the result if it is too wide.
 func (n *node[K, T]) mergeChildren(i int) {
 	left, right := n.branches[i].child, n.branches[i+1].child
-	items := slices.Concat(left.items, right.items)
+	items := slices.Concat(left.allItems(), right.allItems())
 	n.deleteChild(i + 1)
 	n.rebuildChild(i, items, slices.Concat(left.branches, right.branches), len(items)/2)
 }
@@ -157,13 +168,17 @@ func (t *Tree[K, T]) ownRoot() {
 }
 
 // own returns n if t may change it, and otherwise a copy that t may change.
+// A packed leaf has no owner, and its copy is unpacked.
 func (t *Tree[K, T]) own(n *node[K, T]) *node[K, T] {
 	if n.owner == t.owner {
 		return n
 	}
 	c := *n
 	c.owner = t.owner
-	c.borrowed = true
+	c.items = n.allItems()
+	c.borrowed = n.unpack == nil
+	c.unpack = nil
+	c.packedWidth = 0
 	c.branches = slices.Clone(n.branches)
 	return &c
 }

@@ -11,6 +11,8 @@ import (
 const (
 	maxWidth = 24
 	minWidth = maxWidth / 4
+	// A node that overflows at its end stays nearly full, since keys often ascend.
+	ascendingWidth = maxWidth + 1 - minWidth
 )
 
 // A node is a leaf, or an inner node, which has a branch for each item. That item
@@ -20,20 +22,26 @@ type node[K any, T Item[K]] struct {
 	owner    *owner
 	items    []T
 	branches []branch[K, T]
+	// A packed leaf has no items, and makes each of its packedWidth on demand.
+	unpack      func(i int) T
+	packedWidth uint8
 	// borrowed is set while items is also another node's.
 	borrowed bool
 
 	// Keys that are bytes lie elsewhere in memory, and a search would spend its
 	// time fetching them. So the node knows how many leading bytes they all
 	// share, and the next four of each.
-	shared int
 	heads  [maxWidth + 1]uint32
+	shared int
 }
 
 type branch[K any, T Item[K]] struct {
-	size  int
-	child *node[K, T]
+	// items counts all those below the branch, and packed those in packed leaves.
+	items, packed uint32
+	child         *node[K, T]
 }
+
+func (b branch[K, T]) size() int { return int(b.items) }
 
 func newNode[K any, T Item[K]](o *owner, items []T, branches []branch[K, T]) *node[K, T] {
 	n := &node[K, T]{owner: o, items: slices.Clone(items), branches: slices.Clone(branches)}
@@ -41,26 +49,68 @@ func newNode[K any, T Item[K]](o *owner, items []T, branches []branch[K, T]) *no
 	return n
 }
 
+func newParent[K any, T Item[K]](o *owner, children []*node[K, T]) *node[K, T] {
+	n := &node[K, T]{owner: o, items: make([]T, len(children)), branches: make([]branch[K, T], len(children))}
+	for i, child := range children {
+		n.items[i] = child.item(0)
+		n.branches[i] = child.asBranch()
+	}
+	n.findHeads(n.sharedBytes())
+	return n
+}
+
 func (n *node[K, T]) asBranch() branch[K, T] {
 	if n.branches == nil {
-		return branch[K, T]{len(n.items), n}
+		return branch[K, T]{uint32(n.width()), uint32(n.packedWidth), n}
 	}
-	size := 0
+	sum := branch[K, T]{child: n}
 	for _, b := range n.branches {
-		size += b.size
+		sum.items += b.items
+		sum.packed += b.packed
 	}
-	return branch[K, T]{size, n}
+	return sum
+}
+
+// recount follows a change below the branch that added some items, and may have
+// unpacked others.
+func (b *branch[K, T]) recount(added int) {
+	if b.packed > 0 {
+		*b = b.child.asBranch()
+	} else {
+		b.items += uint32(added)
+	}
+}
+
+func (n *node[K, T]) width() int { return len(n.items) + int(n.packedWidth) }
+
+func (n *node[K, T]) item(i int) T {
+	if n.unpack != nil {
+		return n.unpack(i)
+	}
+	return n.items[i]
+}
+
+// allItems returns a slice that the caller must not change.
+func (n *node[K, T]) allItems() []T {
+	if n.unpack == nil {
+		return n.items
+	}
+	items := make([]T, n.width())
+	for i := range items {
+		items[i] = n.unpack(i)
+	}
+	return items
 }
 
 // find returns where key is, or belongs, among the items.
 func (n *node[K, T]) find(key K) (int, bool) {
-	low, high := 0, len(n.items)
+	low, high := 0, n.width()
 	if b, ok := any(key).([]byte); ok && high > 0 {
 		low, high = n.narrow(b)
 	}
 	for low < high {
 		middle := (low + high) / 2
-		switch order := n.items[middle].Compare(key); {
+		switch order := n.item(middle).Compare(key); {
 		case order == 0:
 			return middle, true
 		case order < 0:
@@ -83,7 +133,7 @@ func (n *node[K, T]) route(key K) int {
 
 // narrow returns the items that their heads cannot tell from key.
 func (n *node[K, T]) narrow(key []byte) (low, high int) {
-	heads := n.heads[:len(n.items)]
+	heads := n.heads[:n.width()]
 	wanted := head(key, n.shared)
 	for low < len(heads) && heads[low] < wanted {
 		low++
@@ -116,7 +166,7 @@ func head(key []byte, skip int) uint32 {
 
 // keyBytes is nil for keys of any other type.
 func (n *node[K, T]) keyBytes(i int) []byte {
-	b, _ := any(n.items[i].Key()).([]byte)
+	b, _ := any(n.item(i).Key()).([]byte)
 	return b
 }
 
@@ -170,7 +220,7 @@ func (n *node[K, T]) deleteItem(i int) {
 
 func (n *node[K, T]) insertChild(i int, child *node[K, T]) {
 	n.branches = insert(n.branches, i, child.asBranch())
-	n.insertItem(i, child.items[0])
+	n.insertItem(i, child.item(0))
 }
 
 func (n *node[K, T]) deleteChild(i int) {

@@ -2,6 +2,8 @@
 // tree never changes, so any goroutine may read it without a lock, and that
 // finding an item's position costs no more than finding the item.
 //
+// Leaves that are seldom used can be packed, in a form that the caller chooses.
+//
 // General-purpose B-trees for Go either cannot give a position or write to a
 // tree in order to copy it, and readers here need to do both.
 package cowtree
@@ -49,7 +51,7 @@ func (t *Tree[K, T]) Get(key K) (item T, ok bool) {
 		n = n.branches[n.route(key)].child
 	}
 	if i, found := n.find(key); found {
-		return n.items[i], true
+		return n.item(i), true
 	}
 	return item, false
 }
@@ -69,7 +71,7 @@ func (t *Tree[K, T]) Find(key K) (position int, found bool) {
 	for n.branches != nil {
 		i := n.route(key)
 		for _, b := range n.branches[:i] {
-			position += b.size
+			position += b.size()
 		}
 		n = n.branches[i].child
 	}
@@ -98,27 +100,27 @@ func (t *Tree[K, T]) At(position int) (item T, ok bool) {
 	n := t.root
 	for n.branches != nil {
 		i := 0
-		for ; position >= n.branches[i].size; i++ {
-			position -= n.branches[i].size
+		for ; position >= n.branches[i].size(); i++ {
+			position -= n.branches[i].size()
 		}
 		n = n.branches[i].child
 	}
-	return n.items[position], true
+	return n.item(position), true
 }
 
 func (n *node[K, T]) walk(from, to int, yield func(T) bool) bool {
-	for i := max(from, 0); n.branches == nil && i < min(to, len(n.items)); i++ {
-		if !yield(n.items[i]) {
+	for i := max(from, 0); n.branches == nil && i < min(to, n.width()); i++ {
+		if !yield(n.item(i)) {
 			return false
 		}
 	}
 	for i := 0; i < len(n.branches) && to > 0; i++ {
 		b := &n.branches[i]
-		if from < b.size && !b.child.walk(from, to, yield) {
+		if from < b.size() && !b.child.walk(from, to, yield) {
 			return false
 		}
-		from = from - b.size
-		to = to - b.size
+		from = from - b.size()
+		to = to - b.size()
 	}
 	return true
 }

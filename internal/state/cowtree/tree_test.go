@@ -52,34 +52,78 @@ func (m *modelled) check(t *rapid.T) {
 		t.Fatalf("Slice(%d, %d) = %v, want %v", from, to, got, want[from:to])
 	}
 	if m.tree.root != nil {
-		checkNode(t, m.tree.root)
+		if unpacked := checkNode(t, m.tree.root); unpacked != m.tree.Unpacked() {
+			t.Fatalf("%d items are unpacked, counted as %d", unpacked, m.tree.Unpacked())
+		}
 	}
 }
 
-func checkNode(t *rapid.T, n *node[[]byte, pair]) {
-	if len(n.items) == 0 || len(n.items) > maxWidth {
-		t.Fatalf("a node has width %d", len(n.items))
+func checkNode(t *rapid.T, n *node[[]byte, pair]) (unpacked int) {
+	if n.width() == 0 || n.width() > maxWidth {
+		t.Fatalf("a node has width %d", n.width())
+	}
+	if n.branches == nil {
+		return len(n.items)
 	}
 	for i, b := range n.branches {
-		if checkNode(t, b.child); b != b.child.asBranch() || n.items[i] != b.child.items[0] {
-			t.Fatalf("branch is %+v from %v, want %+v from %v", b, n.items[i], b.child.asBranch(), b.child.items[0])
+		unpacked += checkNode(t, b.child)
+		if b != b.child.asBranch() || n.items[i] != b.child.item(0) {
+			t.Fatalf("branch is %+v from %v, want %+v from %v", b, n.items[i], b.child.asBranch(), b.child.item(0))
 		}
 	}
+	return unpacked
+}
+
+// pack forgets the values, as a cache does.
+func (m *modelled) pack(items []pair) func(int) pair {
+	var keys []int
+	for _, p := range items {
+		keys = append(keys, p.key)
+		m.model[p.key] = 0
+	}
+	return func(i int) pair { return pair{keys[i], 0} }
+}
+
+func (m *modelled) packSome(t *rapid.T, position, leaves int) {
+	for range leaves {
+		before := m.tree.Unpacked()
+		end := m.tree.PackNext(position, m.pack)
+		packed := m.tree.Unpacked() < before
+		if packed != (end > position) || !packed && (end != 0 || position == 0 && before > 0) {
+			t.Fatalf("PackNext(%d) = %d, and left %d of %d unpacked", position, end, m.tree.Unpacked(), before)
+		}
+		position = end
+	}
+}
+
+func load(keys int, packed bool) *modelled {
+	m := &modelled{model: map[int]int{}}
+	var items []pair
+	for key := range keys {
+		items = append(items, pair{key, 0})
+		m.tree.Append(pair{key, 0})
+		m.model[key] = 0
+	}
+	if packed {
+		var b Builder[[]byte, pair]
+		for leaf := range slices.Chunk(items, LeafWidth) {
+			b.AddLeaf(leaf, m.pack)
+		}
+		m.tree = b.Tree()
+	}
+	return m
 }
 
 func TestForksBehaveAsIndependentSortedMaps(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		first := &modelled{model: map[int]int{}}
-		for key := range rapid.SampledFrom([]int{0, 25, 577, 900}).Draw(t, "loaded") {
-			first.tree.Append(pair{key, 0})
-			first.model[key] = 0
-		}
+		first := load(rapid.SampledFrom([]int{0, 9, 25, 577, 900}).Draw(t, "loaded"), rapid.Bool().Draw(t, "packed"))
 		forks := []*modelled{first}
 		for value := range 12 {
 			m := rapid.SampledFrom(forks).Draw(t, "fork")
 			if rapid.Bool().Draw(t, "freeze") {
 				forks = append(forks, &modelled{m.tree.Freeze(), maps.Clone(m.model)})
 			}
+			m.packSome(t, rapid.IntRange(0, 900).Draw(t, "hand"), rapid.SampledFrom([]int{0, 3, 60}).Draw(t, "leaves"))
 			from, count := rapid.IntRange(0, 900).Draw(t, "from"), rapid.SampledFrom([]int{1, 30, 600}).Draw(t, "count")
 			stride, remove := rapid.SampledFrom([]int{1, 37, 999}).Draw(t, "stride"), rapid.Bool().Draw(t, "remove")
 			var keys []int

@@ -39,13 +39,13 @@ func (b *Bulk) Event(i int) Event {
 
 // Leased yields each key that had a lease, with the lease's ID.
 func (b *Bulk) Leased() iter.Seq2[[]byte, int64] {
-	return leased(func(yield func(record) bool) {
+	return func(yield func([]byte, int64) bool) {
 		for _, r := range prefetched(b.deleted) {
-			if !yield(r) {
+			if kv := r.fields(); kv.lease != 0 && !yield(kv.key, kv.lease) {
 				return
 			}
 		}
-	})
+	}
 }
 
 func (b *Bulk) position(i int) Position { return Position{b.first.Revision, b.first.Sub + uint32(i)} }

@@ -63,12 +63,18 @@ func (w *Writer) supersededAt(revision int64) (int64, error) {
 }
 
 // Busy reports whether Sweep has work to do.
-func (w *Writer) Busy() bool { return w.now.Swept() < w.now.Compacted() || w.cache.warming() }
+func (w *Writer) Busy() bool {
+	return w.now.Swept() < w.now.Compacted() || w.cache.warming() || w.now.caches.offers.enough()
+}
 
-// Sweep does one bounded step of background work: it removes compacted rows or,
-// with none left, brings values into the cache. It must have the batch to
-// itself, and is followed by Save and Publish like any change.
+// Woken gets a token when readers have made the Writer busy.
+func (w *Writer) Woken() <-chan struct{} { return w.now.caches.offers.ready }
+
+// Sweep does one bounded step of background work. It caches the values that readers
+// offer, and removes compacted rows or, with none left, warms the cache. It must
+// have the batch to itself, and is followed by Save and Publish like any change.
 func (w *Writer) Sweep(b store.Batch) error {
+	w.admit()
 	t := &w.now.totals
 	if t.swept == t.compacted {
 		return w.warm()

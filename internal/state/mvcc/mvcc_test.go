@@ -45,7 +45,7 @@ func (f *fixture) must(err error) {
 func (f *fixture) reopen() {
 	var err error
 	f.rows = &storetest.Counter{Store: f.store}
-	f.w, err = Open(f.rows, f.cacheBytes)
+	f.w, err = Open(f.rows, f.cacheBytes, nil)
 	f.must(err)
 	f.w.bulkKeys = cmp.Or(f.bulkKeys, f.w.bulkKeys)
 	f.in = Request{Batch: f.store.NewBatch(), CheckLease: checkLease, Answer: true, MaxBytes: 1 << 30}

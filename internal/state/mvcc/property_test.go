@@ -31,7 +31,7 @@ type trial struct {
 func TestKeysBehaveAsTheModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		r := &trial{
-			fixture:  newFixture(t, rapid.SampledFrom([]int64{0, 500, 1 << 20}).Draw(t, "cache")),
+			fixture:  newFixture(t, rapid.SampledFrom([]int64{0, 500, 5000, 1 << 20}).Draw(t, "cache")),
 			requests: requests{rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0)), &model{revision: 1, compacted: -1}},
 		}
 		r.bulkKeys = rapid.SampledFrom([]int{0, 1, 3}).Draw(t, "bulkKeys")
@@ -196,6 +196,16 @@ func (r *trial) readInPages(v *View, request *pb.RangeRequest) (*pb.RangeRespons
 		if r.oneIn(2) {
 			s.Suspend()
 			s.Resume([]*View{v, r.w.View()}[r.IntN(2)])
+		}
+		if r.oneIn(4) {
+			err := s.Each(func(encoded []byte, _ bool) bool {
+				response.Kvs, size = append(response.Kvs, r.decode(encoded)), size-int64(len(encoded))
+				return true
+			})
+			if err != nil {
+				return nil, err
+			}
+			break
 		}
 		page, err := s.Next(r.IntN(300))
 		if err != nil {

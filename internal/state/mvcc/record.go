@@ -119,9 +119,12 @@ type record []byte
 const trailerBytes = 4 + 4
 
 func newRecord(kv *keyValue, sub uint32, wholeSize int) record {
-	r := kv.appendTo(make([]byte, 0, kv.size()+trailerBytes))
-	r = binary.LittleEndian.AppendUint32(r, sub)
-	return binary.LittleEndian.AppendUint32(r, uint32(wholeSize))
+	return appendRecord(make([]byte, 0, kv.size()+trailerBytes), kv, sub, wholeSize)
+}
+
+func appendRecord(b []byte, kv *keyValue, sub uint32, wholeSize int) []byte {
+	b = binary.LittleEndian.AppendUint32(kv.appendTo(b), sub)
+	return binary.LittleEndian.AppendUint32(b, uint32(wholeSize))
 }
 
 // Key implements cowtree.Item.

@@ -115,7 +115,12 @@ func (m *metadata) record(key []byte) record {
 	if !m.exists() {
 		return nil
 	}
-	return newRecord(&keyValue{key: key, create: m.create, mod: m.at.Revision, version: m.version, lease: m.lease}, m.at.Sub, m.size)
+	kv := m.keyValue(key)
+	return newRecord(&kv, m.at.Sub, m.size)
+}
+
+func (m *metadata) keyValue(key []byte) keyValue {
+	return keyValue{key: key, create: m.create, mod: m.at.Revision, version: m.version, lease: m.lease}
 }
 
 // An eventRow is one change.

@@ -178,6 +178,30 @@ func (s *Selection) Next(maxBytes int) ([][]byte, error) {
 	return page, nil
 }
 
+// Each shows visit all the encoded mvccpb.KeyValues that are left, until it returns
+// false. One that is borrowed is valid only during the call. It must be the last
+// use of the selection.
+func (s *Selection) Each(visit func(kv []byte, borrowed bool) bool) error {
+	var buffer []byte
+	for r := range s.records() {
+		var more bool
+		switch {
+		case s.keysOnly:
+			kv := s.keyOnly(r)
+			buffer = kv.appendTo(buffer[:0])
+			more = visit(buffer, true)
+		case r.isWhole():
+			more = visit(r.encoded(), false)
+		default:
+			more = visit(s.values.borrow(r), true)
+		}
+		if !more {
+			break
+		}
+	}
+	return s.values.close()
+}
+
 func (s *Selection) response(revision int64) (*pb.RangeResponse, error) {
 	kvs := make([]*mvccpb.KeyValue, 0, s.Len())
 	for r := range s.records() {

@@ -12,6 +12,9 @@ import (
 // maxImportedRevision leaves room for every write that could ever follow.
 const maxImportedRevision = math.MaxInt64 - 1<<48
 
+// importCacheBytes spares an Importer from packing a leaf that it is about to change again.
+const importCacheBytes = 64 << 20
+
 // Row is one change, as etcd stores it.
 type Row struct {
 	Revision, Sub int64
@@ -29,7 +32,7 @@ type Importer struct {
 
 // NewImporter starts an import.
 func NewImporter(r store.Reader) (*Importer, error) {
-	w, err := Open(r, 0)
+	w, err := Open(r, importCacheBytes, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -51,6 +54,7 @@ func (im *Importer) Add(b store.Batch, row Row) error {
 	}
 	im.last = at
 	im.w.importRow(b, at, &kv, row.Deleted)
+	im.w.evict()
 	return nil
 }
 

@@ -2,15 +2,16 @@
 // results. One Writer changes them and publishes immutable Views.
 //
 // Every change is a row in the store. The live keys are also in a tree in
-// memory, with their values while the cache has room, so that most reads touch
-// no disk and take no lock. A View promises the data of its revision or an
+// memory, with their values while the cache has room and otherwise packed, so that
+// most reads touch no disk and take no lock.
+//
+// A View promises the data of its revision or an
 // error, however old it is. A refused write changes nothing.
 package mvcc
 
 import (
 	"bytes"
 	"errors"
-	"iter"
 
 	"github.com/tenure-db/tenure/internal/state/cowtree"
 	"github.com/tenure-db/tenure/internal/storage/store"
@@ -33,12 +34,13 @@ type View struct {
 	caches      *caches
 }
 
-// caches spare readers of the past from repeating each other's work. All views
+// caches spare readers from repeating each other's work. All views
 // of one Writer share them. The Writer never waits for their locks.
 type caches struct {
 	trees     pastTrees
 	bookmarks bookmarks
 	trails    trails
+	offers    *offers
 }
 
 // Revision returns the revision of the latest change, or 1 if there is none.
@@ -83,22 +85,9 @@ func (v *View) KeyBytes(key []byte) int64 {
 	return int64(r.wholeSize())
 }
 
-// Leased yields each live key that has a lease, with the lease's ID.
-func (v *View) Leased() iter.Seq2[[]byte, int64] { return leased(v.live.Slice(0, v.live.Len())) }
-
-func leased(records iter.Seq[record]) iter.Seq2[[]byte, int64] {
-	return func(yield func([]byte, int64) bool) {
-		for r := range records {
-			if kv := r.fields(); kv.lease != 0 && !yield(kv.key, kv.lease) {
-				return
-			}
-		}
-	}
-}
-
 // loader returns a loader for records of the view's own revision.
 func (v *View) loader() loader {
-	return loader{store: v.store, revision: v.Revision(), gone: ErrStale}
+	return loader{store: v.store, revision: v.Revision(), gone: ErrStale, offers: v.caches.offers}
 }
 
 // A span is a set of keys: from alone if single, and otherwise [from, to), where

@@ -2,7 +2,6 @@ package mvcc
 
 import (
 	"fmt"
-	"math"
 
 	"github.com/tenure-db/tenure/internal/storage/store"
 )
@@ -42,32 +41,6 @@ type Writer struct {
 
 // scratch is the buffers in which rows are built.
 type scratch struct{ rowKey, rowValue, deletedKey []byte }
-
-// Open loads the live keys of a store, without their values. An eighth of
-// cacheBytes goes to past revisions, and the rest to values.
-func Open(r store.Reader, cacheBytes int64) (*Writer, error) {
-	t, err := loadTotals(r)
-	if err != nil {
-		return nil, err
-	}
-	w := &Writer{
-		now:      View{totals: t, store: r, caches: &caches{trees: pastTrees{budget: cacheBytes / 8}}},
-		cache:    valueCache{budget: cacheBytes - cacheBytes/8},
-		bulkKeys: 1024,
-	}
-	err = scanKeys(r, span{}, math.MaxInt64, func(key []byte, version *metadata) bool {
-		w.now.live.Append(version.record(key))
-		return true
-	})
-	if err != nil {
-		return nil, err
-	}
-	if w.now.Len() > 0 {
-		w.cache.warmThrough = t.revision
-	}
-	w.Publish()
-	return w, nil
-}
 
 // View returns the view last published.
 func (w *Writer) View() *View { return w.published }

@@ -1,7 +1,6 @@
 package pebblestore
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"sync"
@@ -39,7 +38,7 @@ func (s *Store) GetDurable(key []byte) ([]byte, error) {
 }
 
 func getAndClose(it store.Iterator, key []byte) (value []byte, err error) {
-	if it.SeekGE(key) && bytes.Equal(it.Key(), key) {
+	if it.Find(key) {
 		value = append([]byte{}, it.Value()...)
 	}
 	if err := it.Close(); err != nil {
@@ -89,6 +88,10 @@ func (i *iterator) SeekGE(key []byte) bool { return i.err == nil && i.arrive(i.i
 func (i *iterator) SeekLT(key []byte) bool { return i.err == nil && i.arrive(i.it.SeekLT(key)) }
 func (i *iterator) Key() []byte            { return i.it.Key() }
 func (i *iterator) Value() []byte          { return i.value }
+
+// Find opens only the files whose keys span the one wanted, where a seek would read
+// a block in each level. To Pebble, a key's prefix is all of it.
+func (i *iterator) Find(key []byte) bool { return i.err == nil && i.arrive(i.it.SeekPrefixGE(key)) }
 
 func (i *iterator) arrive(valid bool) bool {
 	switch {

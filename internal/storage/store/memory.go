@@ -120,6 +120,10 @@ func (it *memoryIterator) SeekLT(key []byte) bool {
 	return it.move(min(it.rows.tree.Rank(key), it.high) - 1)
 }
 
+func (it *memoryIterator) Find(key []byte) bool {
+	return it.SeekGE(key) && bytes.Equal(it.Key(), key)
+}
+
 type memoryBatch struct {
 	store  *Memory
 	writes []func(*cowtree.Tree[[]byte, row])

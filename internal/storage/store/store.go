@@ -48,6 +48,9 @@ type Iterator interface {
 	Next() bool
 	SeekGE(key []byte) bool
 	SeekLT(key []byte) bool
+	// Find moves to the row with exactly this key, which must be within the bounds.
+	// It costs much less than a seek, but Next may not follow it.
+	Find(key []byte) bool
 	Key() []byte
 	Value() []byte
 	// Close returns the error that ended the walk early, if one did.

@@ -56,7 +56,7 @@ func runOnce(ctx context.Context, s Scenario, o Options, server Server, members 
 		flags = append(flags, tlsFlags...)
 	}
 	r.cluster.Cluster, err = localcluster.Start(ctx, localcluster.Options{
-		Binary: server.Binary, Members: members, Dir: dir, Flags: flags, ClientTLS: r.tls, Proxy: s.proxy,
+		Binary: server.Binary, Members: members, Dir: dir, Flags: flags, Env: s.env, ClientTLS: r.tls, Proxy: s.proxy,
 	})
 	if err != nil {
 		return nil, err

@@ -22,6 +22,8 @@ type Scenario struct {
 	// proxy means that it shapes the links between members.
 	proxy bool
 	flags []string
+	// env is added to each member's environment.
+	env []string
 }
 
 // Workloads is the group of scenarios that report a rate, latencies and CPU.
@@ -53,6 +55,8 @@ func Scenarios() []Scenario {
 		workload("lock", "Grant a 5 s lease, lock a unique name, unlock; 64 clients", (*run).lock),
 		workload("keepalive", "Renew a lease; 256 streams", (*run).keepAlive),
 
+		{Name: "large", Group: "scale", About: "Gets and pages from 400,000 values of 4 KiB, written in random order, and from a fiftieth of them",
+			measure: (*run).large, members: one, rounds: 3, duration: 5 * time.Second, flags: []string{largeQuotaFlag}},
 		{Name: "million", Group: "scale", About: "1,000,000 keys of 256 B: memory, restart after SIGKILL, cost of a page",
 			measure: largeStore(1e6, 256), members: one, rounds: 1},
 		{Name: "ten-million", Group: "scale", About: "The same for 10,000,000 keys of 1 KiB; needs 30 GB of disk",
@@ -61,6 +65,9 @@ func Scenarios() []Scenario {
 			measure: (*run).holdLeases, members: three, rounds: 1, duration: 5 * time.Minute, flags: []string{pprofFlag}},
 		{Name: "idle", Group: "scale", About: "CPU and disk writes with no clients and no leases",
 			measure: (*run).idle, members: []int{1, 3}, rounds: 1, duration: 10 * time.Second},
+
+		{Name: "twenty-gb", Group: "huge", About: "20 GB in 2 GiB of memory: serve, restart, compact half away, fill a new member; needs 35 GB of disk",
+			measure: (*run).huge, members: one, rounds: 1, duration: 20 * time.Second, flags: []string{largeQuotaFlag}, env: []string{hugeMemoryLimit}},
 
 		{Name: "expiry-rest", Group: "expiry", About: "Lateness of 100 leases on a quiet cluster",
 			measure: (*run).expiryAtRest, members: three, rounds: 1},

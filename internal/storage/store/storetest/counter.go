@@ -31,6 +31,7 @@ func (it countingIterator) First() bool            { return it.count(it.Iterator
 func (it countingIterator) Next() bool             { return it.count(it.Iterator.Next()) }
 func (it countingIterator) SeekGE(key []byte) bool { return it.count(it.Iterator.SeekGE(key)) }
 func (it countingIterator) SeekLT(key []byte) bool { return it.count(it.Iterator.SeekLT(key)) }
+func (it countingIterator) Find(key []byte) bool   { return it.count(it.Iterator.Find(key)) }
 
 func (it countingIterator) count(valid bool) bool {
 	it.rows.Add(1)

@@ -145,6 +145,9 @@ func iteratorsKeepBounds(t *testing.T, s store.Store, _ func() store.Store) {
 		expect(t, "SeekGE "+key, at(it.SeekGE([]byte(key))), want[0])
 		expect(t, "SeekLT "+key, at(it.SeekLT([]byte(key))), want[1])
 	}
+	for key, want := range map[string]string{"b": "b", "bb": "end", "c": "end", "d": "d"} {
+		expect(t, "Find "+key, at(it.Find([]byte(key))), want)
+	}
 	expect(t, "walk", drain(t, it), "b= d=")
 }
 
