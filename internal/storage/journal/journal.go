@@ -29,6 +29,7 @@ const (
 	// maxSpares bounds the dropped files that are kept to be written over. That
 	// changes no metadata, so a sync has only the data to write.
 	maxSpares = 16
+	pageBytes = 4 << 10
 )
 
 // Options configure a Journal.
@@ -118,20 +119,32 @@ func (j *Journal) write(s *segment, frame []byte) error {
 	length := int64(len(frame))
 	// A sync costs more when the file has grown, so small records grow it for
 	// those that follow.
-	if ahead := j.options.SegmentBytes / 32; offset+length > s.size && length < ahead/8 {
-		frame = append(frame, make([]byte, ahead)...)
+	size := max(s.size, offset+length)
+	if ahead := j.options.SegmentBytes / 32; size > s.size && length < ahead/8 {
+		size += ahead
 	}
+	// A write that ended inside a page would first have to read it.
+	pageEnd := min((offset+length+pageBytes-1)/pageBytes*pageBytes, size)
+	frame = append(frame, make([]byte, pageEnd-offset-length)...)
 	if int64(cap(frame)) <= j.options.SegmentBytes {
 		j.frame = frame
 	}
 	// A failed sync is never merely repeated, since the kernel may have dropped
 	// the pages. Writing them again makes the next one mean something.
-	if err := j.patiently(func() error { return s.writeAndSync(frame, offset) }); err != nil {
+	err := j.patiently(func() error {
+		if err := s.zero(max(pageEnd, s.size), size); err != nil {
+			return err
+		}
+		return s.writeAndSync(frame, offset)
+	})
+	if err != nil {
 		return err
 	}
-	grown := max(offset+int64(len(frame))-s.size, 0)
-	s.size += grown
-	j.diskBytes.Add(grown)
+	if size > max(pageEnd, s.size) {
+		dropCachedPages(s.file, pageEnd)
+	}
+	j.diskBytes.Add(size - s.size)
+	s.size = size
 	j.end += length
 	return nil
 }
@@ -173,6 +186,7 @@ func (j *Journal) roll(parts [][]byte) error {
 	if err != nil {
 		return err
 	}
+	dropCachedPages(s.file, 0)
 	s.tag = newTag()
 	frames := appendFrame(j.frame[:0], s.tag, [][]byte{s.header()})
 	if parts != nil {

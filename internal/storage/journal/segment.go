@@ -82,6 +82,15 @@ func (s *segment) writeAndSync(frame []byte, offset int64) error {
 	return nil
 }
 
+// zero writes zeros to [from, to), and does not sync them.
+func (s *segment) zero(from, to int64) error {
+	if from == to {
+		return nil
+	}
+	_, err := s.file.WriteAt(make([]byte, to-from), from)
+	return err
+}
+
 func (s *segment) header() []byte { return binary.BigEndian.AppendUint64(nil, uint64(s.start)) }
 
 func (s *segment) readAt(p []byte, offset int64) error {

@@ -17,6 +17,7 @@ func (s *Store) listener() *pebble.EventListener {
 				s.unflushedBytes.Add(-s.flushingBytes.Swap(0))
 				s.progress.Raise()
 				s.filesChanged.Raise()
+				s.flushed.Raise()
 			}
 		},
 		CompactionEnd:    func(pebble.CompactionInfo) { s.filesChanged.Raise() },

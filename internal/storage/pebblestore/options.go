@@ -2,9 +2,6 @@ package pebblestore
 
 import (
 	"github.com/cockroachdb/pebble/v2"
-	"github.com/cockroachdb/pebble/v2/sstable"
-
-	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
 // formatVersion is pinned, so that a newer Pebble does not make files that an
@@ -15,7 +12,8 @@ const formatVersion = pebble.FormatTableFormatV6
 const (
 	minCacheBytes    = 4 << 20
 	maxMemTableBytes = 16 << 20
-	topFileBytes     = 8 << 20
+	// The events of one flush fit one file.
+	topFileBytes = maxMemTableBytes
 	// A merge takes one file and up to ten that it overlaps in the next level.
 	filesPerReserve = 16
 	// neverStall is beyond the store's own limits, which are in awaitFlushes.
@@ -35,22 +33,21 @@ func pebbleOptions(o Options, h *health, listener *pebble.EventListener, merges 
 		MemTableStopWritesThreshold: neverStall,
 		// Most reads are served from memory, so fewer merges are worth a deeper
 		// top level.
-		L0CompactionThreshold: 8,
+		L0CompactionThreshold: 16,
 		L0StopWritesThreshold: neverStall,
 		Logger:                h,
 		EventListener:         listener,
 	}
 	options.Levels[0].BlockSize = 8 << 10
 	for level := range options.TargetFileSizes {
-		options.TargetFileSizes[level] = topFileBytes << level
+		size := int64(topFileBytes) << max(level-1, 0)
 		if o.ReserveBytes > 0 {
-			options.TargetFileSizes[level] = min(topFileBytes<<level, o.ReserveBytes/filesPerReserve)
+			size = min(size, o.ReserveBytes/filesPerReserve)
 		}
+		options.TargetFileSizes[level] = size
 	}
 	options.Experimental.CompactionScheduler = merges
 	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionFastest })
-	// What a flush writes is soon merged, and compressed then.
-	options.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.NoCompression }
 	options.Experimental.SpanPolicyFunc = separateEvents
 	// Without a log, an ingested table that waited among the write buffers would
 	// not be durable when Install returns.
@@ -80,16 +77,3 @@ func (s *scheduler) Register(goroutinesPerCompaction int, db pebble.DBForCompact
 }
 
 func (s *scheduler) begin() { s.onlySlot.Done() }
-
-// separateEvents gives event rows files of their own. They hold nearly all the
-// bytes and arrive in order, so after their first merge such files overlap
-// nothing, and move down the levels without being rewritten.
-func separateEvents(start []byte) (policy pebble.SpanPolicy, end []byte, err error) {
-	switch {
-	case len(start) == 0 || start[0] < store.EventRows:
-		end = []byte{store.EventRows}
-	case start[0] == store.EventRows:
-		end = []byte{store.EventRows + 1}
-	}
-	return policy, end, nil
-}

@@ -61,6 +61,7 @@ type Store struct {
 	// part of it that the running flush has taken.
 	unflushedBytes, flushingBytes atomic.Int64
 	progress                      wake.Broadcast
+	flushed                       wake.Signal
 
 	backlog atomic.Pointer[backlog] // Nil unless a slow batch is being stored.
 
@@ -89,7 +90,7 @@ func Open(dir string, o Options) (*Store, error) {
 	}
 	o.Logger = o.Logger.With("dir", dir)
 	s := &Store{
-		dir: dir, health: newHealth(o),
+		dir: dir, health: newHealth(o), flushed: wake.NewSignal(),
 		idle: wake.NewSignal(), filesChanged: wake.NewSignal(), statsLoaded: wake.NewSignal(), garbageAdded: wake.NewSignal(),
 	}
 	if err := s.start(o); err != nil {
@@ -118,6 +119,7 @@ func (s *Store) start(o Options) (err error) {
 	s.health.opened.Store(true)
 	s.measure()
 	s.workers.Go(s.keepMeasuring)
+	s.workers.Go(s.keepSettling)
 	s.workers.Go(s.reclaimUnaided)
 	return nil
 }
