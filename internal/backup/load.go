@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"math"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/dustin/go-humanize"
 
 	"github.com/tenure-db/tenure/internal/backup/etcdfile"
@@ -44,6 +45,8 @@ type load struct {
 	dir     *datadir.Dir
 	cluster *member.Cluster
 	self    uint64
+	// keepClusterID turns bindClusterToData off.
+	keepClusterID bool
 	// bump, if not zero, is added to the revision, which is then compacted.
 	bump     int64
 	progress Progress
@@ -136,7 +139,7 @@ func (l *load) copyHistory(ctx context.Context, importer *state.Importer) (revis
 // could never notice that they were given different snapshots. This way they
 // refuse each other's connections instead of diverging.
 func (l *load) bindClusterToData(sum uint64, revision, compacted int64) {
-	if len(l.cluster.Members) == 1 {
+	if len(l.cluster.Members) == 1 || l.keepClusterID {
 		return
 	}
 	sum = crc64.Update(sum, crcTable, fmt.Appendln(nil, l.cluster.ID, revision, compacted, l.db.AuthEnabled, len(l.db.Users), len(l.db.Roles), l.db.AuthRevision))
@@ -153,9 +156,20 @@ func (l *load) bindClusterToData(sum uint64, revision, compacted int64) {
 // member can take writes. A file system that cannot say is taken to have room.
 func checkSpace(dir *datadir.Dir, bytes int64) error {
 	disk, err := dir.FS().GetDiskUsage(dir.OwnPath())
-	need := uint64(bytes + datadir.ReserveBytes(disk.TotalBytes)*5/4)
+	need := uint64(bytes + headroomBytes(disk))
 	if err == nil && disk.TotalBytes > 0 && disk.AvailBytes < need {
 		return fmt.Errorf("%w in %s: %s is free, and %s is needed", ErrNoSpace, dir.Path(), humanize.IBytes(disk.AvailBytes), humanize.IBytes(need))
 	}
 	return nil
 }
+
+// RoomBytes returns how much an import may write to the disk that holds a path.
+func RoomBytes(fsys vfs.FS, path string) int64 {
+	disk, err := fsys.GetDiskUsage(path)
+	if err != nil || disk.TotalBytes == 0 {
+		return math.MaxInt64
+	}
+	return int64(disk.AvailBytes) - headroomBytes(disk)
+}
+
+func headroomBytes(disk vfs.DiskUsage) int64 { return datadir.ReserveBytes(disk.TotalBytes) * 5 / 4 }

@@ -97,12 +97,24 @@ func (o RestoreOptions) checkEmpty() error {
 	}
 	interrupted := slices.Contains(names, datadir.RestoringName)
 	for _, name := range names {
-		leftover := name == datadir.RestoringName || name == datadir.OwnName || o.FS.PathJoin(o.DataDir, name) == o.FS.PathJoin(o.WALDir)
-		if name != "lost+found" && (!interrupted || !leftover) {
+		path := o.FS.PathJoin(o.DataDir, name)
+		leftover := slices.Contains([]string{datadir.RestoringName, datadir.MemberName, datadir.OwnName}, name) || path == o.FS.PathJoin(o.WALDir)
+		harmless := name == lostAndFound ||
+			name == datadir.MemberName && o.isEmptyVolume(path) ||
+			name == datadir.OwnName && datadir.HasLink(o.FS, o.DataDir)
+		if !harmless && (!interrupted || !leftover) {
 			return o.notEmpty(name)
 		}
 	}
 	return nil
+}
+
+// lostAndFound is in the root of a file system that its user would call empty.
+const lostAndFound = "lost+found"
+
+func (o RestoreOptions) isEmptyVolume(path string) bool {
+	names, err := datadir.List(o.FS, path)
+	return err == nil && !slices.ContainsFunc(names, func(name string) bool { return name != lostAndFound })
 }
 
 func (o RestoreOptions) notEmpty(name string) error {
@@ -138,9 +150,11 @@ func (o RestoreOptions) write(ctx context.Context, l *load) (r Restored, err err
 		return r, err
 	}
 	if _, whole := l.dir.Identity(); whole {
-		err = o.notEmpty(datadir.OwnName)
+		err = o.notEmpty(l.dir.OwnPath())
 	} else if r.Revision, err = l.run(ctx); err != nil {
 		err = fmt.Errorf("restore %s: %w", o.Snapshot, err)
+	} else {
+		err = RecordEtcdFiles(ctx, DataDirOptions{FS: o.FS, Path: o.DataDir, WALDir: o.WALDir}, l.dir)
 	}
 	r.Identity, _ = l.dir.Identity()
 	if abandonErr := l.dir.Abandon(); abandonErr != nil {

@@ -91,7 +91,7 @@ func TestAfterAPowerCutARestoreIsWholeOrRefusedAndCanBeRunAgain(t *testing.T) {
 		o.FS = crashed
 		open := DataDirOptions{FS: crashed, Path: o.DataDir, WALDir: o.WALDir}
 		names, _ := crashed.List(o.DataDir)
-		if _, err := crashed.Stat("/var/data/tenure/identity"); err != nil {
+		if _, err := crashed.Stat("/var/data/member/tenure/identity"); err != nil {
 			if _, err := OpenDataDir(t.Context(), open); i == len(crashes) {
 				t.Fatal("a finished restore was not durable")
 			} else if len(names) == 0 {
@@ -119,7 +119,7 @@ func TestAKeyWhoseLeaseEtcdLostIsRestored(t *testing.T) {
 	check(t, errors.Join(err, w.Add(etcdfile.Change{Revision: 2, KeyValue: kv}), w.Finish(etcdfile.Contents{}), file.Close()))
 	_, err = Restore(t.Context(), RestoreOptions{FS: disk, Snapshot: "/db", SkipHashCheck: true, DataDir: "/data", Name: "a", InitialCluster: alone})
 	check(t, err)
-	s, err := pebblestore.Open("/data/tenure/state", pebblestore.Options{FS: disk})
+	s, err := pebblestore.Open("/data/member/tenure/state", pebblestore.Options{FS: disk})
 	check(t, err)
 	defer func() { check(t, s.Close()) }()
 	m, err := state.Open(s, state.Options{})

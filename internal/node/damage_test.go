@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	logDir   = "/data/tenure/log"
-	stateDir = "/data/tenure/state"
+	logDir   = "/data/member/tenure/log"
+	stateDir = "/data/member/tenure/state"
 )
 
 func must(t *testing.T, errs ...error) {

@@ -37,6 +37,10 @@ func (s *Server) startParts(ctx context.Context, fs vfs.FS) error {
 	if err != nil {
 		return err
 	}
+	dirOptions := s.dataDirOptions(fs)
+	if err := s.takeOver(ctx, dirOptions); err != nil {
+		return err
+	}
 	network, err := openNetwork(ctx, s.cfg, clientConnectionLimit(s.memoryLimit), s.log, s.metrics)
 	if err != nil {
 		return err
@@ -46,22 +50,20 @@ func (s *Server) startParts(ctx context.Context, fs vfs.FS) error {
 		return err
 	}
 
-	dir, err := backup.OpenDataDir(ctx, backup.DataDirOptions{
-		FS: fs, Path: s.cfg.DataDir, WALDir: s.cfg.WALDir, ForceNewCluster: s.cfg.ForceNewCluster, Logger: s.log,
-	})
+	dir, err := s.openDataDir(ctx, dirOptions, network)
 	if err != nil {
 		return err
 	}
 	s.stops = append(s.stops, dir.Close, func() error { return s.discardIfRemoved(dir) })
-	if err := network.generateCertificates(); err != nil {
-		return err
-	}
 
 	s.node, err = s.startNode(ctx, dir, network)
 	if err != nil {
 		return err
 	}
 	s.stops = append(s.stops, s.node.Stop)
+	if err := backup.RecordEtcdFiles(ctx, dirOptions, dir); err != nil {
+		s.log.Warn("cannot note the state of member/, without which release 0.1.0 refuses this data directory", "error", err)
+	}
 	if s.foundsInPod {
 		if err := s.pod.AwaitRecord(ctx, s.node.Status().ClusterID); err != nil {
 			return err

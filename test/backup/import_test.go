@@ -9,6 +9,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/tenure-db/tenure/internal/storage/datadir"
 	"github.com/tenure-db/tenure/internal/testing/testbed"
 )
 
@@ -36,7 +37,12 @@ func takeOver(t *testing.T, etcd string, flags ...string) {
 	put(t, c.Client(), "k", "written to Tenure")
 	m.Restart()
 	wantValue(t, c.Client(), "k", "written to Tenure")
-	wantUntouched(t, etcdsFiles, before)
+	after := fingerprint(t, etcdsFiles)
+	for path := range before {
+		if info, err := os.Stat(path); err != nil || !info.IsDir() && after[path] != before[path] {
+			t.Errorf("%s changed: %v", path, err)
+		}
+	}
 
 	m.Stop()
 	check(t, os.RemoveAll(etcdsFiles))
@@ -143,7 +149,10 @@ func TestAnOlderRestoreDoesNotReplaceTenuresOwnData(t *testing.T) {
 	restoreInto(t, testbed.Etcdutl(t), snapshotWith(t, "old"), c, m, staging)
 	m.Start()
 	m.Stop()
-	check(t, os.Rename(staging+"/member", m.DataDir+"/member"))
+	check(t, os.RemoveAll(m.DataDir+"/member/snap"))
+	check(t, os.RemoveAll(m.DataDir+"/member/wal"))
+	check(t, os.Rename(staging+"/member/snap", m.DataDir+"/member/snap"))
+	check(t, os.Rename(staging+"/member/wal", m.DataDir+"/member/wal"))
 	wantTenureToRefuse(t, m, "To keep Tenure's", "To import etcd's")
 }
 
@@ -152,6 +161,7 @@ func TestADirectoryThatBothHaveWrittenToIsRefused(t *testing.T) {
 	c := lay(t, testbed.Etcd(t), 1)
 	m := c.Members[0]
 	for i, program := range []string{testbed.Etcd(t), testbed.Tenure(t), testbed.Etcd(t)} {
+		check(t, os.RemoveAll(filepath.Join(m.DataDir, "member/wal", datadir.GuardName)))
 		m.Program = program
 		m.Start()
 		put(t, c.Client(), "k", fmt.Sprint(i))
@@ -173,7 +183,7 @@ func TestARunningEtcdsDirectoryIsRefused(t *testing.T) {
 	put(t, etcd.Client(), "k", "v")
 }
 
-func TestOneOfSeveralEtcdMembersIsImportedOnlyByForce(t *testing.T) {
+func TestOneOfSeveralEtcdMembersIsImportedAloneOnlyByForce(t *testing.T) {
 	t.Parallel()
 	c := start(t, testbed.Etcd(t), 2)
 	m := c.Members[0]
@@ -181,7 +191,9 @@ func TestOneOfSeveralEtcdMembersIsImportedOnlyByForce(t *testing.T) {
 	c.Members[1].Stop()
 	m.Stop()
 	before := fingerprint(t, m.DataDir)
-	wantTenureToRefuse(t, m, "one of 2 members", "etcdctl snapshot save", "tenure snapshot restore")
+	change(t, m)
+	m.WaitLog("--force-new-cluster")
+	m.Stop()
 	wantUntouched(t, m.DataDir, before)
 
 	m.Flags = append(m.Flags, "--force-new-cluster")

@@ -128,20 +128,24 @@ func contents(t *testing.T, dir string) (files []string) {
 
 func TestUnusableDataDirectoryIsRefusedAndLeftUntouched(t *testing.T) {
 	for name, prepare := range map[string]func(*testing.T, *testbed.Member){
-		"another program's": func(t *testing.T, m *testbed.Member) {
-			check(t, os.Mkdir(m.DataDir, 0o700))
-			check(t, os.WriteFile(filepath.Join(m.DataDir, "PG_VERSION"), []byte("15\n"), 0o600))
+		"directly above another's": func(t *testing.T, m *testbed.Member) {
+			above := m.DataDir
+			m.DataDir = filepath.Join(above, "data")
+			m.Start()
+			m.Stop()
+			m.DataDir = above
 		},
 		"damaged": func(t *testing.T, m *testbed.Member) {
 			m.Start()
 			m.Stop()
-			check(t, os.Truncate(filepath.Join(m.DataDir, "tenure", "identity"), 10))
+			check(t, os.Truncate(filepath.Join(m.DataDir, "member", "tenure", "identity"), 10))
 		},
-		"one member's of an etcd cluster": func(t *testing.T, m *testbed.Member) {
-			etcd := testbed.Start(t, testbed.Options{Program: testbed.Etcd(t), Size: 2})
+		"part of etcd's": func(t *testing.T, m *testbed.Member) {
+			etcd := testbed.Start(t, testbed.Options{Program: testbed.Etcd(t)})
 			put(t, etcd.Client(), "k", "v")
 			etcd.Members[0].Stop()
 			m.DataDir = etcd.Members[0].DataDir
+			check(t, os.RemoveAll(filepath.Join(m.DataDir, "member", "wal")))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

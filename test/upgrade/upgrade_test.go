@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/tenure-db/tenure/internal/storage/datadir"
 	"github.com/tenure-db/tenure/internal/storage/journal"
 	"github.com/tenure-db/tenure/internal/storage/raftlog"
 	"github.com/tenure-db/tenure/internal/testing/testbed"
@@ -112,7 +113,7 @@ func wantRefusal(t *testing.T, m *testbed.Member, reasons map[string]string) {
 }
 
 func checkDirectoryFormat(m *testbed.Member, want int) error {
-	identity, err := os.ReadFile(filepath.Join(m.DataDir, "tenure", "identity"))
+	identity, err := os.ReadFile(filepath.Join(datadir.Find(vfs.Default, m.DataDir), "identity"))
 	if err == nil && !strings.HasPrefix(string(identity), fmt.Sprintf("tenure format %d\n", want)) {
 		return fmt.Errorf("the identity of %s is not at format %d:\n%s", m.Name, want, identity)
 	}
@@ -231,7 +232,7 @@ func TestOldReleaseStopsAtARaiseInItsLogAndTheNewOneGoesOn(t *testing.T) {
 	m.Stop()
 
 	// This is the log of a member that was rolled back before it applied the raise.
-	log, err := raftlog.Open(journal.Options{FS: vfs.Default, Dir: filepath.Join(m.DataDir, "tenure", "log")}, 0)
+	log, err := raftlog.Open(journal.Options{FS: vfs.Default, Dir: filepath.Join(datadir.Find(vfs.Default, m.DataDir), "log")}, 0)
 	check(t, err)
 	_, last := log.Span()
 	raise := wire.Entry{Commands: []wire.Command{wire.Raise(wire.Format2)}}

@@ -1,7 +1,7 @@
 // Package etcdfile reads and writes etcd's files: the snapshot, which is a bbolt
 // database followed by its SHA-256, and the data directory of a stopped member.
 //
-// It reads what etcd 3.4 to 3.7 write and writes what 3.7 reads. Its memory does
+// It reads what etcd 3.4 to 3.7 write and writes what they all read. Its memory does
 // not grow with a file's keys and values. It trusts nothing that it reads: bad
 // input gives an error, never a panic, and it never changes a file it reads.
 package etcdfile
@@ -27,9 +27,12 @@ func corruptf(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrCorrupt, fmt.Sprintf(format, args...))
 }
 
-// StorageVersion is the version of etcd's schema that we write, and the newest
-// that we read.
-const StorageVersion = "3.7.0"
+// StorageVersion is the version of etcd's schema that we write. etcd 3.6 refuses
+// a newer one, 3.7 has the same schema, and 3.4 and 3.5 do not look.
+const StorageVersion = "3.6.0"
+
+// newestMinor is the last version of etcd 3 whose schema we read.
+const newestMinor = 7
 
 // Contents is all that a database holds, apart from its key history.
 type Contents struct {

@@ -44,6 +44,7 @@ const (
 	recordType, recordCRC, recordData                 = 1, 2, 3
 	walMemberID, walClusterID                         = 1, 2
 	walSnapshotIndex                                  = 1
+	walCommit                                         = 3
 	v2Method, v2Path                                  = 2, 3
 	snapFileCRC, snapFileData                         = 1, 2
 )

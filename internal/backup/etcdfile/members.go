@@ -42,7 +42,7 @@ func parseConfChange(e *raftpb.Entry) (confChange, error) {
 
 // readMembers takes who the members are from raft's own record, and only their
 // names and URLs from the database: etcd 3.4 leaves the members of the old
-// cluster there when it restores a snapshot.
+// cluster there when it restores a snapshot, and 3.5 may miss a promotion.
 func (d *Dir) readMembers(base *raftpb.SnapshotMetadata, changes []confChange) error {
 	described, err := d.describedMembers()
 	if err != nil {
@@ -56,9 +56,15 @@ func (d *Dir) readMembers(base *raftpb.SnapshotMetadata, changes []confChange) e
 	for _, id := range slices.Concat(base.GetConfState().GetVoters(), base.GetConfState().GetLearners()) {
 		ids[id] = true
 	}
+	learners := slices.Clone(base.GetConfState().GetLearners())
 	for _, c := range changes {
 		id := c.member.ID
 		_, known := described[id]
+		if c.index > base.GetIndex() && c.kind == raftpb.ConfChangeAddLearnerNode {
+			learners = append(learners, id)
+		} else if c.index > base.GetIndex() && c.kind == raftpb.ConfChangeAddNode {
+			learners = slices.DeleteFunc(learners, func(learner uint64) bool { return learner == id })
+		}
 		adds := c.kind == raftpb.ConfChangeAddNode || c.kind == raftpb.ConfChangeAddLearnerNode
 		// The log also holds changes that were refused, which leave no row.
 		switch removed := slices.Contains(d.Removed, id); {
@@ -67,7 +73,7 @@ func (d *Dir) readMembers(base *raftpb.SnapshotMetadata, changes []confChange) e
 			delete(ids, id)
 		case adds && known:
 			ids[id] = true
-		case adds && !removed && (d.Restored || c.index > d.Index):
+		case adds && !removed && (d.Restored || c.index > d.Position.Applied):
 			ids[id] = true
 			described[id] = c.member
 		}
@@ -76,12 +82,11 @@ func (d *Dir) readMembers(base *raftpb.SnapshotMetadata, changes []confChange) e
 		if described[id].ID == 0 || len(described[id].PeerURLs) == 0 {
 			return fmt.Errorf("it has no peer URL for member %x", id)
 		}
-		d.Members = append(d.Members, described[id])
+		m := described[id]
+		m.Learner = slices.Contains(learners, id)
+		d.Members = append(d.Members, m)
 	}
 	d.Removed = slices.DeleteFunc(d.Removed, func(id uint64) bool { return ids[id] })
-	if !ids[d.MemberID] {
-		return fmt.Errorf("its member, %x, was removed from its cluster", d.MemberID)
-	}
 	return nil
 }
 

@@ -133,14 +133,13 @@ func (db *DB) readMeta(key, value []byte) (err error) {
 }
 
 func checkVersion(version string) error {
-	const newestMinor = 7
 	if version == "" {
 		return nil
 	}
 	var minor, patch int
 	if _, err := fmt.Sscanf(version, "3.%d.%d", &minor, &patch); err != nil || minor > newestMinor ||
 		version != fmt.Sprintf("3.%d.%d", minor, patch) {
-		return fmt.Errorf("its storage version is %.20q, and this version of Tenure reads up to %s", version, StorageVersion)
+		return fmt.Errorf("its storage version is %.20q, and this version of Tenure reads up to 3.%d", version, newestMinor)
 	}
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 const (
 	identityRecord = 1
 	entryRecord    = 2
+	stateRecord    = 3
 	crcRecord      = 4
 	snapshotRecord = 5
 )

@@ -5,11 +5,14 @@
 // either wholly created or fresh, and that a newer, damaged or foreign one is
 // refused without a change to it.
 //
-//	<data-dir>/tenure/identity   format version, and whose directory this is
-//	<data-dir>/tenure/state/     the applied state
-//	<data-dir>/tenure/log/       the raft log, or <wal-dir>/tenure-log/
-//	<data-dir>/tenure/tmp/       emptied at each start
-//	<data-dir>/member/           etcd's files, if any; never written
+//	<data-dir>/member/tenure/   Tenure's files, or in some cases <data-dir>/tenure/
+//	    identity                format version, and whose directory this is
+//	    state/                  the applied state
+//	    log/                    the raft log, or <wal-dir>/tenure-log/
+//	    tmp/                    emptied at each start
+//	<data-dir>/member/wal/      a guard that keeps etcd from starting here
+//
+// etcd's own files in member/ are never written.
 package datadir
 
 import (
@@ -17,24 +20,21 @@ import (
 	"fmt"
 	"io"
 	"sync/atomic"
-	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 // Names directly under a data directory, or under a WAL directory.
 const (
-	// OwnName holds everything of Tenure's.
+	// OwnName holds everything of Tenure's, inside MemberName or beside it.
 	OwnName = "tenure"
-	// EtcdName holds everything of etcd's.
-	EtcdName = "member"
+	// MemberName is where etcd keeps all of a member's data.
+	MemberName = "member"
 	// LogName holds the raft log under a separate WAL directory.
 	LogName = "tenure-log"
 	// RestoringName is a file that marks a restore as under way, so that a
 	// member never starts empty on what an interrupted one left.
 	RestoringName = "restore.incomplete"
-	// certsName holds the certificates of --auto-tls, as it does for etcd.
-	certsName = "fixtures"
 )
 
 const (
@@ -48,6 +48,8 @@ const (
 	// ownerFile ties a log to the one state that it belongs with.
 	ownerFile = "OWNER"
 	lockFile  = "LOCK"
+	stateName = "state"
+	logName   = "log"
 	dirMode   = 0o700
 )
 
@@ -70,16 +72,21 @@ type Options struct {
 	// Importing lets a fresh directory open beside etcd's data or a restore's
 	// mark. The caller must fill it before Init, or the member would start empty.
 	Importing bool
+	// Beside puts a fresh directory's files beside member/, not inside it, so that
+	// they outlast its deletion.
+	Beside bool
 }
 
 // Dir is an open, locked data directory.
 type Dir struct {
-	fs       vfs.FS
-	opts     Options
-	lock     io.Closer
-	identity Identity
-	format   atomic.Uint32
-	created  bool
+	fs         vfs.FS
+	opts       Options
+	ownPath    string
+	superseded string
+	lock       io.Closer
+	identity   Identity
+	format     atomic.Uint32
+	created    bool
 }
 
 // Open locks a data directory and empties its temporary space. Whatever a
@@ -99,10 +106,16 @@ func Open(opts Options) (*Dir, error) {
 }
 
 func (d *Dir) open() error {
+	d.locate()
 	// Taking the lock writes a file, so look first; and look again, because
 	// only what is seen under the lock stays true.
 	if err := d.inspect(); err != nil {
 		return err
+	}
+	if d.IsBeside() {
+		if err := d.removeLink(); err != nil {
+			return err
+		}
 	}
 	if err := MakeDir(d.fs, d.OwnPath()); err != nil {
 		return err
@@ -115,10 +128,13 @@ func (d *Dir) open() error {
 	if err := d.inspect(); err != nil {
 		return err
 	}
-	if !d.created {
-		if err := d.begin(); err != nil {
-			return err
-		}
+	if d.created {
+		err = d.supersede()
+	} else {
+		err = d.begin()
+	}
+	if err != nil {
+		return err
 	}
 	return emptyDir(d.fs, d.TempPath())
 }
@@ -146,6 +162,9 @@ func (d *Dir) Init(id Identity, format uint32) error {
 	d.identity = id
 	d.format.Store(format)
 	d.created = true
+	if err := d.Guard(); err != nil {
+		return fmt.Errorf("data directory %s: %w", d.opts.Path, err)
+	}
 	return nil
 }
 
@@ -166,13 +185,13 @@ func (d *Dir) FS() vfs.FS { return d.fs }
 func (d *Dir) Path() string { return d.opts.Path }
 
 // OwnPath returns the part of the data directory that is Tenure's.
-func (d *Dir) OwnPath() string { return d.fs.PathJoin(d.opts.Path, OwnName) }
+func (d *Dir) OwnPath() string { return d.ownPath }
 
 // IdentityPath returns the file that Init writes, and only RaiseFormat replaces.
 func (d *Dir) IdentityPath() string { return d.own(identityFile) }
 
 // StatePath returns the directory of the applied state.
-func (d *Dir) StatePath() string { return d.own("state") }
+func (d *Dir) StatePath() string { return d.own(stateName) }
 
 // TempPath returns a directory whose content does not outlast a restart.
 func (d *Dir) TempPath() string { return d.own("tmp") }
@@ -182,7 +201,7 @@ func (d *Dir) LogPath() string {
 	if d.opts.WALDir != "" {
 		return d.fs.PathJoin(d.opts.WALDir, LogName)
 	}
-	return d.own("log")
+	return d.own(logName)
 }
 
 func (d *Dir) own(name string) string { return d.fs.PathJoin(d.OwnPath(), name) }
@@ -191,25 +210,6 @@ func (d *Dir) own(name string) string { return d.fs.PathJoin(d.OwnPath(), name) 
 // on a disk of the given size. It is room for the next flushes of the log and the
 // state, and for the compactions that give space back.
 func ReserveBytes(diskBytes uint64) int64 { return int64(min(512<<20, diskBytes/4)) }
-
-// SetAside renames Tenure's files so that the next Open finds the directory
-// fresh, closes it, and returns where they went.
-func (d *Dir) SetAside(now time.Time) (string, error) {
-	suffix := ".replaced-" + now.UTC().Format("20060102T150405.000Z")
-	paths := []string{d.OwnPath()}
-	if d.opts.WALDir != "" {
-		paths = append(paths, d.LogPath())
-	}
-	for _, path := range paths {
-		if err := d.fs.Rename(path, path+suffix); err != nil {
-			return "", errors.Join(err, d.Close())
-		}
-		if err := SyncDir(d.fs, d.fs.PathDir(path)); err != nil {
-			return "", errors.Join(err, d.Close())
-		}
-	}
-	return d.OwnPath() + suffix, d.Close()
-}
 
 // Abandon closes the directory and, if it is still fresh, removes all that was
 // written to it.
@@ -223,7 +223,11 @@ func (d *Dir) Abandon() error {
 			return errors.Join(err, d.Close())
 		}
 	}
-	return errors.Join(SyncDir(d.fs, d.OwnPath()), d.fs.RemoveAll(d.OwnPath()), d.Close())
+	err := errors.Join(SyncDir(d.fs, d.OwnPath()), d.fs.RemoveAll(d.OwnPath()), d.Close())
+	if !d.IsBeside() {
+		_ = d.fs.Remove(d.fs.PathDir(d.OwnPath())) // It stays if it holds other files.
+	}
+	return err
 }
 
 // Close releases the lock. Closing twice is harmless.

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -64,7 +65,7 @@ func tree(t *testing.T, root string) map[string]string {
 func TestIdentityAndStateOutlastARestartButTemporaryFilesDoNot(t *testing.T) {
 	opts := Options{Path: filepath.Join(t.TempDir(), "a", "b"), WALDir: t.TempDir()}
 	create(t, opts)
-	put(t, opts.Path+"/tenure/tmp/snapshot", "x")
+	put(t, opts.Path+"/member/tenure/tmp/snapshot", "x")
 	d := open(t, opts)
 	if id, ok := d.Identity(); !ok || id != someone {
 		t.Errorf("identity = %v, %v", id, ok)
@@ -96,16 +97,17 @@ func TestARefusedDirectoryIsLeftUntouched(t *testing.T) {
 		text           []byte
 		want           error
 	}{
-		"newer":          {true, "", "tenure/identity", []byte("tenure format 99\nanything"), ErrNewer},
-		"flipped bit":    {true, "", "tenure/identity", flipped, ErrDamaged},
-		"empty identity": {true, "", "tenure/identity", nil, ErrDamaged},
-		"no identity":    {true, "tenure/identity", "", nil, ErrDamaged},
-		"no state":       {true, "tenure/state", "", nil, ErrDamaged},
-		"no log":         {true, "tenure/log", "", nil, ErrDamaged},
-		"another's log":  {true, "", "tenure/log/OWNER", Identity{}.ownerText(), ErrDamaged},
-		"etcd's":         {false, "", "member/snap/db", nil, ErrForeign},
+		"newer":          {true, "", "member/tenure/identity", []byte("tenure format 99\nanything"), ErrNewer},
+		"flipped bit":    {true, "", "member/tenure/identity", flipped, ErrDamaged},
+		"empty identity": {true, "", "member/tenure/identity", nil, ErrDamaged},
+		"no identity":    {true, "member/tenure/identity", "", nil, ErrDamaged},
+		"no state":       {true, "member/tenure/state", "", nil, ErrDamaged},
+		"no log":         {true, "member/tenure/log", "", nil, ErrDamaged},
+		"another's log":  {true, "", "member/tenure/log/OWNER", Identity{}.ownerText(), ErrDamaged},
+		"etcd's":         {false, "", "member/snap/db", []byte("db"), ErrForeign},
+		"only the guard": {true, "member/tenure", "", nil, ErrDamaged},
 		"half restored":  {false, "", RestoringName, nil, ErrDamaged},
-		"someone else's": {false, "", "PG_VERSION", nil, ErrForeign},
+		"etcd's member/": {false, "", "snap/db", []byte("db"), ErrForeign},
 	} {
 		t.Run(name, func(t *testing.T) {
 			opts := Options{Path: t.TempDir()}
@@ -128,13 +130,67 @@ func TestARefusedDirectoryIsLeftUntouched(t *testing.T) {
 	}
 }
 
-func TestAVolumeCountsAsEmptyDespiteIncidentalFiles(t *testing.T) {
+func TestOtherFilesAreNoReasonToRefuse(t *testing.T) {
 	path := t.TempDir()
-	for _, name := range []string{"lost+found/x", ".keep", "fixtures/peer/key.pem", "member.bak/snap/db", "wal/x"} {
-		put(t, filepath.Join(path, name), "")
+	for _, name := range []string{
+		"lost+found/x", ".keep", "fixtures/peer/key.pem", "member.bak/snap/db", "wal/x", "config", "name", "tenure", "member/lost+found/x",
+	} {
+		put(t, filepath.Join(path, name), "text")
 	}
-	if _, ok := open(t, Options{Path: path, WALDir: path + "/wal"}).Identity(); ok {
-		t.Error("not fresh")
+	check(t, os.MkdirAll(path+"/member/snap", 0o700))
+	opts := Options{Path: path, WALDir: path + "/member/wal"}
+	create(t, opts)
+	if _, ok := open(t, opts).Identity(); !ok {
+		t.Error("not whole")
+	}
+}
+
+func TestDeletingMemberWipesANewDirectoryButNotOneBesideIt(t *testing.T) {
+	for _, beside := range []bool{false, true} {
+		path := t.TempDir()
+		create(t, Options{Path: path, Beside: beside})
+		_, err := os.Stat(path + "/member/wal")
+		check(t, err)
+		check(t, os.RemoveAll(path+"/member"))
+		has := HasData(vfs.Default, path)
+		if _, whole := open(t, Options{Path: path}).Identity(); whole != beside || has != beside {
+			t.Errorf("beside = %v: whole = %v, has data = %v", beside, whole, has)
+		}
+	}
+}
+
+func TestNoMemberStartsEmptyInsideOrDirectlyAboveAnothersData(t *testing.T) {
+	for name, fill := range map[string]func(path string){
+		"new":    func(path string) { create(t, Options{Path: path}) },
+		"beside": func(path string) { create(t, Options{Path: path, Beside: true}) },
+		"etcd's": func(path string) { put(t, path+"/member/snap/db", "db") },
+	} {
+		root := t.TempDir()
+		data := root + "/above/data"
+		fill(data)
+		before := tree(t, root)
+		for _, path := range []string{root + "/above", data + "/data", data + "/member/wal", data + "/member/x/y"} {
+			if _, err := Open(Options{Path: path}); !errors.Is(err, ErrForeign) || !strings.Contains(err.Error(), "--data-dir "+data) {
+				t.Errorf("%s: %s: got %v", name, path, err)
+			}
+		}
+		if !maps.Equal(before, tree(t, root)) {
+			t.Errorf("%s: a refusal left files", name)
+		}
+		open(t, Options{Path: root + "/above/sibling"})
+	}
+}
+
+func TestAWholeMemberPutInPlaceSupersedesTheDataBesideIt(t *testing.T) {
+	path := t.TempDir()
+	staging := t.TempDir()
+	create(t, Options{Path: path, Beside: true})
+	create(t, Options{Path: staging})
+	check(t, os.RemoveAll(path+"/member"))
+	check(t, os.Rename(staging+"/member", path+"/member"))
+	d := open(t, Options{Path: path})
+	if _, err := os.Stat(d.Superseded() + "/state/rows"); err != nil || d.IsBeside() {
+		t.Errorf("it opened %s, and the old data gives %v", d.OwnPath(), err)
 	}
 }
 

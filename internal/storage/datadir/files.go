@@ -10,7 +10,7 @@ import (
 )
 
 // smallFileBytes bounds what ReadFile reads of a file that should be tiny.
-const smallFileBytes = 4096
+const smallFileBytes = 64 << 10
 
 // ReadFile returns the start of a small file.
 func ReadFile(fsys vfs.FS, path string) ([]byte, error) {
@@ -76,4 +76,16 @@ func emptyDir(fsys vfs.FS, path string) error {
 		return err
 	}
 	return MakeDir(fsys, path)
+}
+
+// ReplaceFile durably puts a file in place in one step, by way of a draft in the
+// same directory.
+func ReplaceFile(fsys vfs.FS, draft, path string, text []byte) error {
+	if err := WriteFile(fsys, draft, text); err != nil {
+		return err
+	}
+	if err := fsys.Rename(draft, path); err != nil {
+		return err
+	}
+	return SyncDir(fsys, fsys.PathDir(path))
 }

@@ -52,7 +52,7 @@ func decodeIdentity(text []byte) (Identity, uint32, error) {
 		return Identity{}, 0, fmt.Errorf("%w: it has format %d, and this version reads up to %d", ErrNewer, format, wire.NewestFormat)
 	}
 	if err != nil || format < wire.Format1 || !bytes.Equal(text, id.encode(format)) {
-		return Identity{}, 0, fmt.Errorf("%w: %s/%s is corrupt; %s", ErrDamaged, OwnName, identityFile, damageAdvice)
+		return Identity{}, 0, fmt.Errorf("%w: its %s file is corrupt; %s", ErrDamaged, identityFile, damageAdvice)
 	}
 	return id, format, nil
 }
@@ -72,16 +72,10 @@ func (d *Dir) RaiseFormat(format uint32) error {
 		return fmt.Errorf("raise data directory %s to format %d: %w", d.opts.Path, format, err)
 	}
 	d.format.Store(format)
-	return nil
+	return d.updateLink()
 }
 
 // replaceIdentity writes the identity file in one step, by way of a draft.
 func (d *Dir) replaceIdentity(draft string, text []byte) error {
-	if err := WriteFile(d.fs, d.own(draft), text); err != nil {
-		return err
-	}
-	if err := d.fs.Rename(d.own(draft), d.own(identityFile)); err != nil {
-		return err
-	}
-	return SyncDir(d.fs, d.OwnPath())
+	return ReplaceFile(d.fs, d.own(draft), d.IdentityPath(), text)
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
-	"strings"
 )
 
 const damageAdvice = "replace this member, or restore a snapshot with `tenure snapshot restore`"
@@ -68,59 +67,6 @@ func (d *Dir) checkFresh() error {
 		return fmt.Errorf("%w: it is empty, but %s holds a log; check --data-dir, or remove that log", ErrDamaged, d.LogPath())
 	}
 	return err
-}
-
-// checkNeighbours keeps a new, empty member out of a directory that is in use
-// for something else: most likely the path is wrong, or the data is unread.
-func (d *Dir) checkNeighbours() error {
-	if err := d.checkNoEtcdLog(); err != nil {
-		return err
-	}
-	names, err := List(d.fs, d.opts.Path)
-	if err != nil {
-		return err
-	}
-	for _, name := range names {
-		switch path := d.fs.PathJoin(d.opts.Path, name); {
-		case name == EtcdName:
-			if inside, err := List(d.fs, path); err != nil || len(inside) > 0 {
-				return fmt.Errorf("%w: it holds etcd's data in %s", ErrForeign, path)
-			}
-		case name == RestoringName:
-			return fmt.Errorf("%w: a restore into it has not finished; run `tenure snapshot restore` again", ErrDamaged)
-		case isIncidental(name), isSetAside(name), name == OwnName, name == certsName, d.holdsLog(path):
-		default:
-			return fmt.Errorf("%w: it holds %q; give --data-dir an empty or new directory", ErrForeign, name)
-		}
-	}
-	return nil
-}
-
-func (d *Dir) checkNoEtcdLog() error {
-	if d.opts.WALDir == "" {
-		return nil
-	}
-	names, err := List(d.fs, d.opts.WALDir)
-	if slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(name, ".wal") }) {
-		return fmt.Errorf("%w: it is empty, but %s holds etcd's log; check --data-dir, or move that log away", ErrForeign, d.opts.WALDir)
-	}
-	return err
-}
-
-func (d *Dir) holdsLog(path string) bool {
-	return strings.HasPrefix(d.LogPath()+"/", path+"/")
-}
-
-// isIncidental reports whether name is one that file systems and volume
-// drivers put in a directory that its user would call empty.
-func isIncidental(name string) bool {
-	return name == "lost+found" || strings.HasPrefix(name, ".")
-}
-
-// isSetAside recognises data that was renamed out of the way, like member.bak.
-func isSetAside(name string) bool {
-	stem, _, found := strings.Cut(strings.NewReplacer("-", ".", "_", ".").Replace(name), ".")
-	return found && (stem == OwnName || stem == EtcdName)
 }
 
 // lockError tells a lock that is held from a lock file that cannot be made.

@@ -1,0 +1,125 @@
+package backup_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/tenure-db/tenure/internal/storage/datadir"
+	"github.com/tenure-db/tenure/internal/testing/testbed"
+)
+
+func TestEtcdRefusesTenuresDirectoryAndTenureThenCarriesOn(t *testing.T) {
+	t.Parallel()
+	rollBackByMistake(t, testbed.Etcd(t))
+}
+
+func rollBackByMistake(t *testing.T, etcd string) {
+	t.Helper()
+	for _, imported := range []bool{false, true} {
+		for _, flags := range [][]string{nil, {"--wal-dir=" + filepath.Join(t.TempDir(), "wal")}} {
+			c := lay(t, etcd, 1, append(flags, quickElections...)...)
+			m := c.Members[0]
+			if imported {
+				m.Start()
+				m.Stop()
+			}
+			m.Program = testbed.Tenure(t)
+			m.Start()
+			put(t, c.Client(), "k", "v")
+			wantEtcdToRefuse(t, etcd, m)
+			m.Start()
+			wantValue(t, c.Client(), "k", "v")
+			m.Kill()
+		}
+	}
+}
+
+func TestAGuardedDirectoryOfFormat1StillGoesBackToTheRelease(t *testing.T) {
+	t.Parallel()
+	release := testbed.Format1Tenure(t)
+	for name, first := range map[string][]string{
+		"the release's":        {release},
+		"the release's import": {testbed.Etcd(t), release},
+		"an import":            {testbed.Etcd(t)},
+		"a new one":            nil,
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := lay(t, release, 1, quickElections...)
+			m := c.Members[0]
+			for _, program := range first {
+				m.Program = program
+				m.Start()
+				m.Stop()
+			}
+			m.Program = testbed.Tenure(t)
+			m.Flags = []string{"--hold-format"}
+			m.Start()
+			put(t, c.Client(), "k", "v")
+			wantEtcdToRefuse(t, testbed.Etcd(t), m)
+			m.Start()
+			m.Stop()
+
+			copied := filepath.Join(t.TempDir(), "copy")
+			check(t, os.CopyFS(copied, os.DirFS(m.DataDir)))
+			m.Flags = nil
+			for _, dir := range []string{m.DataDir, copied} {
+				m.DataDir = dir
+				for _, program := range []string{release, testbed.Tenure(t)} {
+					m.Program = program
+					m.Start()
+					wantValue(t, c.Client(), "k", "v")
+					m.Stop()
+				}
+			}
+		})
+	}
+}
+
+func TestStaleEtcdDataIsNotImportedAgainUnasked(t *testing.T) {
+	t.Parallel()
+	c := startRestored(t, testbed.Tenure(t), 1, testbed.Etcdutl(t), snapshotWith(t, "stale"))
+	m := c.Members[0]
+	put(t, c.Client(), "k", "new")
+	m.Stop()
+	guard := filepath.Join(m.DataDir, "member/wal", datadir.GuardName)
+	check(t, os.Remove(guard))
+	m.Start()
+	wantValue(t, c.Client(), "k", "new")
+	m.Stop()
+
+	check(t, os.RemoveAll(m.DataDir+"/tenure"))
+	wantTenureToRefuse(t, m, "out of date", guard)
+}
+
+func TestARemovedMemberJoinsAfreshOnceMemberIsDeleted(t *testing.T) {
+	t.Parallel()
+	for name, want := range map[string]struct {
+		tool string
+		kept int
+	}{"inside member": {testbed.Tenure(t), 0}, "beside member": {testbed.Etcdutl(t), 1}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := lay(t, testbed.Tenure(t), 3, "--strict-reconfig-check=false")
+			restore(t, want.tool, snapshotWith(t, "v"), c)
+			c.Start()
+			m := c.Followers()[0]
+			ctx := testbed.Context(t)
+			client := c.Leader().Client()
+			oldID := m.ID()
+			m.Stop()
+			check(t, done(client.MemberRemove(ctx, oldID)))
+			check(t, os.RemoveAll(m.DataDir+"/member"))
+			added, err := client.MemberAdd(ctx, []string{m.PeerURL})
+			check(t, err)
+			m.Join = true
+			m.Start()
+			m.Restart()
+			wantValue(t, m.Client(), "k", "v")
+			kept, _ := filepath.Glob(m.DataDir + "/tenure.replaced-*/state")
+			if m.ID() != added.Member.ID || len(kept) != want.kept {
+				t.Errorf("its ID is %x, was %x, and it kept %q", m.ID(), oldID, kept)
+			}
+		})
+	}
+}
