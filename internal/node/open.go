@@ -43,7 +43,7 @@ func (n *Node) openData(ctx context.Context) (_ *replica.Applier, err error) {
 		}
 	}
 	options := pebblestore.Options{
-		FS: dir.FS(), CacheBytes: caches.blocks, Logger: n.logger, MustExist: known,
+		FS: dir.StateFS(), CacheBytes: caches.blocks, Logger: n.logger, MustExist: known,
 		OnFatal: n.halt, GiveUp: n.ctx.Done(), ReserveBytes: n.measureDisk(dir.StatePath()).reserve,
 	}
 	n.store, err = pebblestore.Open(dir.StatePath(), options)
@@ -80,7 +80,7 @@ func (n *Node) openData(ctx context.Context) (_ *replica.Applier, err error) {
 
 func (n *Node) logOptions() journal.Options {
 	dir := n.cfg.Dir
-	return journal.Options{FS: dir.FS(), Dir: dir.LogPath(), Format2: dir.Format() >= wire.Format2, AwaitSpace: n.awaitLogSpace}
+	return journal.Options{FS: dir.LogFS(), Dir: dir.LogPath(), Format2: dir.Format() >= wire.Format2, AwaitSpace: n.awaitLogSpace}
 }
 
 // recoverState opens the log, and brings the state up to date with it.

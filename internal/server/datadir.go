@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/tenure-db/tenure/internal/address"
 	"github.com/tenure-db/tenure/internal/backup"
@@ -31,6 +33,17 @@ func (s *Server) dataDirOptions(fs vfs.FS) backup.DataDirOptions {
 
 // openDataDir opens the data directory, and makes the certificates that go in it.
 func (s *Server) openDataDir(ctx context.Context, options backup.DataDirOptions, network *network) (*datadir.Dir, error) {
+	dir, err := s.openOrReplaceDataDir(ctx, options, network)
+	if err != nil {
+		return nil, err
+	}
+	promauto.With(s.metrics).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "tenure_disk_placeholder_files", Help: "Empty files that keep the names of removed ones, for whoever is copying the directory.",
+	}, func() float64 { return float64(dir.Placeholders()) })
+	return dir, nil
+}
+
+func (s *Server) openOrReplaceDataDir(ctx context.Context, options backup.DataDirOptions, network *network) (*datadir.Dir, error) {
 	dir, err := backup.OpenDataDir(ctx, options)
 	if err != nil {
 		return nil, err

@@ -1,9 +1,14 @@
 package backup_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tenure-db/tenure/internal/storage/datadir"
 	"github.com/tenure-db/tenure/internal/testing/testbed"
@@ -121,5 +126,51 @@ func TestARemovedMemberJoinsAfreshOnceMemberIsDeleted(t *testing.T) {
 				t.Errorf("its ID is %x, was %x, and it kept %q", m.ID(), oldID, kept)
 			}
 		})
+	}
+}
+
+// `cp -r` fails only if a name that it has listed is gone when it gets there.
+func TestNoNameVanishesFromARunningMembersDirectory(t *testing.T) {
+	t.Parallel()
+	c := start(t, testbed.Tenure(t), 1, "--snapshot-count=4", "--snapshot-catchup-entries=1")
+	m := c.Members[0]
+	ctx := testbed.Context(t)
+	client := c.Client()
+	seen := map[string]bool{}
+	value := strings.Repeat("v", 1<<20)
+	testbed.Eventually(t, "files of each kind to be removed", func() error {
+		for range 5 {
+			check(t, done(client.Compact(ctx, put(t, client, "k", value), clientv3.WithCompactPhysical())))
+		}
+		check(t, done(client.Defragment(ctx, m.ClientURL)))
+		paths, _ := filepath.Glob(m.DataDir + "/member/tenure/*/*.*")
+		for _, path := range paths {
+			seen[path] = true
+		}
+		emptied := map[string]bool{}
+		for path := range seen {
+			info, err := os.Stat(path)
+			if err != nil { // It may be in the moment between its two files.
+				time.Sleep(time.Second)
+				info, err = os.Stat(path)
+			}
+			check(t, err)
+			if info.Size() == 0 {
+				emptied[filepath.Ext(path)] = true
+			}
+		}
+		if !emptied[".sst"] || !emptied[".raft"] || !emptied[".spare"] {
+			return fmt.Errorf("only %v", emptied)
+		}
+		return nil
+	})
+
+	m.Restart()
+	wantValue(t, client, "k", value)
+	m.Stop()
+	for path := range seen {
+		if info, err := os.Stat(path); err == nil && info.Size() == 0 && !strings.Contains(path, "marker") {
+			t.Errorf("%s outlasted a crash and a stop", path)
+		}
 	}
 }

@@ -22,6 +22,8 @@ import (
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tenure-db/tenure/internal/storage/placeholder"
 )
 
 // Names directly under a data directory, or under a WAL directory.
@@ -83,6 +85,8 @@ type Dir struct {
 	opts       Options
 	ownPath    string
 	superseded string
+	stateFS    *placeholder.FS
+	logFS      *placeholder.FS
 	lock       io.Closer
 	identity   Identity
 	format     atomic.Uint32
@@ -107,6 +111,7 @@ func Open(opts Options) (*Dir, error) {
 
 func (d *Dir) open() error {
 	d.locate()
+	d.makePlaceholders()
 	// Taking the lock writes a file, so look first; and look again, because
 	// only what is seen under the lock stays true.
 	if err := d.inspect(); err != nil {
@@ -230,11 +235,13 @@ func (d *Dir) Abandon() error {
 	return err
 }
 
-// Close releases the lock. Closing twice is harmless.
+// Close removes the placeholders and releases the lock. Closing twice is harmless.
 func (d *Dir) Close() error {
 	if d.lock == nil {
 		return nil
 	}
+	d.stateFS.Sweep()
+	d.logFS.Sweep()
 	lock := d.lock
 	d.lock = nil
 	return lock.Close()

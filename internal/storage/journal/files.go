@@ -17,6 +17,11 @@ const (
 	spareSuffix   = ".spare"
 )
 
+// PlaceholderSuffixes returns the suffixes of the files that may leave an empty one
+// behind when they are renamed or removed. Open removes those. The release of
+// format 1 would take an empty file with its suffix for damage.
+func PlaceholderSuffixes() []string { return []string{format2Suffix, spareSuffix} }
+
 // spare is a dropped file that waits to be written over.
 type spare struct {
 	path string
@@ -58,6 +63,20 @@ func (j *Journal) list() error {
 			}
 			j.segments = append(j.segments, s)
 			j.diskBytes.Add(s.size)
+		}
+	}
+	return j.skipPlaceholders()
+}
+
+// skipPlaceholders makes spares of the empty files that dropped segments have left.
+// Those come before all that are in use.
+func (j *Journal) skipPlaceholders() error {
+	for len(j.segments) > 1 && j.segments[0].size == 0 && strings.HasSuffix(j.segments[0].path(), format2Suffix) {
+		s := j.segments[0]
+		j.segments = j.segments[1:]
+		j.spares = append(j.spares, spare{path: s.path()})
+		if err := s.close(); err != nil {
+			return err
 		}
 	}
 	return nil
