@@ -28,10 +28,10 @@ func newSnapshotRestoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore FILE",
 		Short: "Write a member's data directory from a snapshot of Tenure or of etcd 3.4 to 3.7",
-		Example: `  tenure snapshot restore backup.db --data-dir /var/lib/tenure
+		Example: `  tenure snapshot restore backup.db --data-dir /var/lib/tenure/data
 
   # One of three members. Run it for each, with the same file.
-  tenure snapshot restore backup.db --data-dir /var/lib/tenure --name a \
+  tenure snapshot restore backup.db --data-dir /var/lib/tenure/data --name a \
     --initial-cluster a=https://a:2380,b=https://b:2380,c=https://c:2380 \
     --bump-revision 1000000000 --mark-compacted`,
 		Args: oneSnapshotFile,
