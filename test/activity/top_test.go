@@ -120,6 +120,29 @@ func TestTopCountsEveryMemberAndNamesOneThatIsDown(t *testing.T) {
 	}
 }
 
+func TestTopSaysWhyItCannotLogIn(t *testing.T) {
+	t.Parallel()
+	c := testbed.Start(t, testbed.Options{Size: 2, Flags: []string{"--bcrypt-cost=4"}})
+	enableAuth(t, c)
+	says := func(m *testbed.Member, cause string, flags ...string) {
+		t.Helper()
+		testbed.Eventually(t, "top says "+cause, func() error {
+			if out, exit := tenure(t, c, m, "top", append(flags, "--once")...); exit != 2 || !strings.Contains(out, cause) {
+				return errors.New(out)
+			}
+			return nil
+		})
+	}
+	c.Username = ""
+	c.Password = ""
+	says(c.Members[0], "give --user")
+	c.Username = "root"
+	c.Password = password
+	c.Members[1].Kill()
+	says(c.Members[1], c.Members[1].ClientURL+": dial tcp")
+	says(c.Members[0], "only while the cluster has a leader", "--dial-timeout=1s")
+}
+
 func TestTopReadsALearnerOfAClusterWithPasswords(t *testing.T) {
 	t.Parallel()
 	c := testbed.Start(t, testbed.Options{Size: 1, Flags: []string{"--bcrypt-cost=4"}})

@@ -89,7 +89,7 @@ func (b *browser) review(name string) {
 		width  int
 		scheme string
 	}{{380, "dark"}, {1200, "light"}} {
-		b.window(w.width, 900, w.scheme)
+		b.window(w.width, 930, w.scheme)
 		if b.evaluate("[document.documentElement, ...document.querySelectorAll('.scroll')].some(e => e.scrollWidth > e.clientWidth)") != "false" {
 			b.t.Errorf("%s scrolls sideways at %d pixels", name, w.width)
 		}

@@ -102,8 +102,11 @@ func ask[Request any, Response headed](
 	if s.public != nil {
 		response, err = method(s.public, ctx, r)
 	}
+	if status.Code(err) == codes.PermissionDenied {
+		return response, errors.New("permission denied: to see leases and locks takes the root role")
+	}
 	if err != nil {
-		return response, fmt.Errorf("asking %s: %s", s.Endpoint, probe.Printable(status.Convert(err).Message()))
+		return response, fmt.Errorf("asking %s: %s", s.Endpoint, probe.Printable(probe.Cause(err)))
 	}
 	s.header = s.headerOf(response.GetHeader())
 	return response, nil

@@ -11,7 +11,6 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	"google.golang.org/grpc/status"
 )
 
 // Cluster keeps a connection to each member of a cluster, as members come and
@@ -96,7 +95,7 @@ func (c *Cluster) list(ctx context.Context) (members []*pb.Member, from *Member,
 		wg.Go(func() {
 			response, err := pb.NewClusterClient(conn.ActiveConnection()).MemberList(ctx, &pb.MemberListRequest{})
 			if err != nil {
-				errs[i] = fmt.Errorf("asking %s for the members: %s", conn.Endpoint, status.Convert(err).Message())
+				errs[i] = fmt.Errorf("asking %s for the members: %s", conn.Endpoint, Cause(err))
 				return
 			}
 			first.Do(func() {

@@ -24,7 +24,6 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/status"
 )
 
 // maxPageBytes bounds what is read from /metrics or pprof.
@@ -85,6 +84,7 @@ func Dial(ctx context.Context, t Target, a Access) (*Member, *clientv3.StatusRes
 	})}
 	// This keeps the tools apart from a host's other clients in the accounts.
 	cfg.DialOptions = append(cfg.DialOptions, grpc.WithUserAgent("tenure"))
+	cfg.DialOptions = append(cfg.DialOptions, grpc.WithChainUnaryInterceptor(explainLogin))
 	var err error
 	m.Client, err = clientv3.New(cfg)
 	if err != nil {
@@ -135,7 +135,7 @@ func (m *Member) Status(ctx context.Context) (*clientv3.StatusResponse, error) {
 	defer cancel()
 	resp, err := pb.NewMaintenanceClient(m.ActiveConnection()).Status(ctx, &pb.StatusRequest{})
 	if err != nil {
-		return nil, errors.New(status.Convert(err).Message())
+		return nil, errors.New(Cause(err))
 	}
 	return (*clientv3.StatusResponse)(resp), nil
 }

@@ -123,5 +123,5 @@ func Ask(ctx context.Context, m *probe.Member, request *adminpb.AccountsRequest)
 	case codes.Unauthenticated:
 		return nil, errTokenLapsed
 	}
-	return nil, fmt.Errorf("asking %s: %s", m.Endpoint, status.Convert(err).Message())
+	return nil, fmt.Errorf("asking %s: %s", m.Endpoint, probe.Cause(err))
 }

@@ -68,8 +68,8 @@ func (r *Report) writeHeadline(b *strings.Builder) {
 	fmt.Fprintf(b, "%s, the last %.0f s on %d of %d members: %s\n",
 		r.Time.Format(time.TimeOnly), r.Seconds, len(shares), len(r.Members), strings.Join(shares, ", "))
 	t := r.Total
-	fmt.Fprintf(b, "%d calls, %s in, %s out, %d refused, %d watchers, %d leases\n",
-		t.Calls, size(t.ReceivedBytes), size(t.SentBytes), t.Refusals, t.Watchers, t.Leases)
+	fmt.Fprintf(b, "%s, %s in, %s out, %d refused, %s, %s\n",
+		counted(t.Calls, "call"), size(t.ReceivedBytes), size(t.SentBytes), t.Refusals, counted(t.Watchers, "watcher"), counted(t.Leases, "lease"))
 	b.WriteString(strings.Join(missing, ""))
 }
 
@@ -130,6 +130,13 @@ func prefixText(prefix string) string {
 }
 
 func count(n int64) string { return strconv.FormatInt(n, 10) }
+
+func counted(n int64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return count(n) + " " + noun
+}
 
 func size(bytes int64) string { return probe.Bytes(float64(bytes)) }
 

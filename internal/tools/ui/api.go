@@ -36,7 +36,7 @@ func (s *Server) api() http.Handler {
 			case q.err != nil:
 				respond(w, http.StatusBadRequest, problem{q.err.Error()})
 			case err != nil:
-				respond(w, http.StatusBadGateway, problem{probe.Printable(err.Error())})
+				respond(w, http.StatusBadGateway, problem{probe.OneLine(err)})
 			default:
 				respond(w, http.StatusOK, result)
 			}

@@ -119,7 +119,7 @@ func (ms *members) lookAtAll(ctx context.Context) (o *overview, lapsed bool) {
 	listed, err := ms.cluster.Members(ctx)
 	o = &overview{Members: make([]member, len(listed))}
 	if err != nil {
-		o.Problem = probe.Printable(err.Error())
+		o.Problem = probe.OneLine(err)
 	}
 	var wg sync.WaitGroup
 	for i, l := range listed {

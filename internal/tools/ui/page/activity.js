@@ -7,6 +7,9 @@ import {bar, below, card, choices, code, muted, note, table, who} from './parts.
 
 const orders = ['load', 'calls', 'bytes', 'time', 'refusals', 'watchers', 'leases'];
 
+// A range of all keys begins with a zero byte.
+const prefix = name => name === '"\\x00"' ? muted('(every key)') : code(name);
+
 function usageColumns(total) {
   const shared = (field, spell) => row => [spell(row[field]), bar(row[field] / (total[field] || 1))];
   const plain = field => row => row[field] ? format.number(row[field]) : muted('0');
@@ -26,11 +29,11 @@ function accounts(report) {
   }
   const usage = usageColumns(report.total);
   const quiet = 'Nothing has been asked lately.';
-  const mainly = c => c.method && below(`mainly ${c.method} `, c.prefix && code(c.prefix));
+  const mainly = c => c.method && below(`mainly ${c.method} `, c.prefix && prefix(c.prefix));
   return [
     h('div', {class: 'notes'}, report.members.filter(m => m.problem).map(m => h('p', {class: 'alert'}, `These figures leave out ${m.name}: ${m.problem}`))),
     card('Clients', muted(`over the last ${format.span(report.seconds)}`), table([{title: 'Client', cell: c => [who(c), mainly(c)]}, ...usage], report.clients, quiet)),
-    card('Prefixes', null, table([{title: 'Prefix', cell: p => code(p.name)}, ...usage], report.prefixes, quiet)),
+    card('Prefixes', null, table([{title: 'Prefix', cell: p => prefix(p.name)}, ...usage], report.prefixes, quiet)),
     card('Methods', null, table([{title: 'Method', cell: m => m.name}, ...usage], report.methods, quiet)),
     card('Slowest calls', null, table([
       {title: 'Call', cell: s => [s.method, below(s.key && code(s.key))]},

@@ -59,7 +59,7 @@ export const key = {
       asked && shown(asked, history.versions.find(chosen)?.mod_revision ?? parameters.show),
       card(code(history.key), muted('newest first'),
         history.versions.length > 0 && table([
-          {title: 'Revision', cell: v => v.mod_revision},
+          {title: 'Changed at', cell: v => `revision ${v.mod_revision}`},
           {title: 'Version', numeric: true, cell: v => format.number(v.version)},
           {title: 'Size', numeric: true, cell: v => format.bytes(v.value_bytes)},
           {title: 'Lease', cell: v => v.lease ? leaseLink(v.lease) : muted('none')},
