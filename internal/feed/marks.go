@@ -86,7 +86,9 @@ func (f *Feed) readMark(ctx context.Context, m *member) (mark *Mark, err error) 
 	mark.Time = time.Now().UTC()
 	mark.Revision = max(header.GetRevision(), list.GetHeader().GetRevision(), mark.Compacted)
 	mark.Granted, mark.Revoked = compareLeases(f.marked.Leases, list.Leases)
+	listed := len(mark.Granted)
 	mark.Granted, err = m.fillTTLs(ctx, mark.Granted)
+	mark.Unread = listed - len(mark.Granted)
 	return mark, err
 }
 

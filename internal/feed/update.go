@@ -89,6 +89,9 @@ type Mark struct {
 	Granted   []etcdfile.Lease `json:"granted,omitempty"`
 	Revoked   []int64          `json:"revoked,omitempty"`
 	AllLeases bool             `json:"allLeases,omitzero"`
+	// Unread counts the new leases that were listed, but had no TTL. Either they had
+	// just ended, or the leader had yet to apply their grants, and a later mark has them.
+	Unread int `json:"unread,omitzero"`
 }
 
 // Auth changes whenever users, roles or the switch do. What they have become is

@@ -157,7 +157,9 @@ func (c *copier) loadSnapshot(ctx context.Context, snapshot *Snapshot) error {
 		return state.ErrOvertaken
 	}
 	c.options.Logger.Info("loading the source's snapshot", "revision", snapshot.Position.Revision)
-	begin := state.Step{Action: state.StepLoad, ClusterID: snapshot.Position.ClusterID, Compacted: snapshot.Compacted, Auth: authOf(snapshot)}
+	begin := state.Step{
+		Action: state.StepLoad, ClusterID: snapshot.Position.ClusterID, Compacted: snapshot.Compacted, Bump: snapshot.Bump, Auth: authOf(snapshot),
+	}
 	if err := c.step(ctx, move, begin); err != nil {
 		return err
 	}
@@ -288,20 +290,7 @@ func (c *copier) applyMark(ctx context.Context, mark *feed.Mark) error {
 // compares with the view, not with what it sent before, so no lost step matters.
 func (c *copier) sync(ctx context.Context, compacted int64) error {
 	view := c.member.View()
-	var granted [][2]int64
-	for id, ttl := range c.position.Leases {
-		have, live := view.Leases.Get(id)
-		if !live || have.TTL() != max(ttl, 1) || have.TTLMicros == lease.UnknownTTLMicros {
-			granted = append(granted, [2]int64{id, ttl})
-		}
-	}
-	slices.SortFunc(granted, func(a, b [2]int64) int { return cmp.Compare(a[0], b[0]) })
-	var ended []int64
-	for have := range view.Leases.All() {
-		if _, listed := c.position.Leases[have.ID]; !listed && !view.Leases.HasKeys(have.ID) {
-			ended = append(ended, have.ID)
-		}
-	}
+	granted, ended := compareLeases(view.Leases, c.position.Leases)
 	for behind := compacted > max(view.KV.Compacted(), 0); behind || len(granted)+len(ended) > 0; behind = false {
 		s := state.Step{Action: state.StepSync, Compacted: compacted}
 		s.Granted, granted = cut(granted, maxSyncLeases)
@@ -311,6 +300,35 @@ func (c *copier) sync(ctx context.Context, compacted int64) error {
 		}
 	}
 	return nil
+}
+
+// compareLeases returns what a copy needs to match the source's list. Revisions wait
+// for it, so it makes a second pass only if a lease is missing.
+func compareLeases(copied *lease.View, listed map[int64]int64) (granted [][2]int64, ended []int64) {
+	missing := len(listed)
+	for have := range copied.All() {
+		ttl, isListed := listed[have.ID]
+		if isListed {
+			missing--
+		}
+		switch {
+		case !isListed && !copied.HasKeys(have.ID):
+			ended = append(ended, have.ID)
+		case isListed && (have.TTL() != max(ttl, 1) || have.TTLMicros == lease.UnknownTTLMicros):
+			granted = append(granted, [2]int64{have.ID, ttl})
+		}
+	}
+	for id, ttl := range listed {
+		if missing == 0 {
+			break
+		}
+		if _, live := copied.Get(id); !live {
+			granted = append(granted, [2]int64{id, ttl})
+			missing--
+		}
+	}
+	slices.SortFunc(granted, func(a, b [2]int64) int { return cmp.Compare(a[0], b[0]) })
+	return granted, ended
 }
 
 // cut returns at most n items, and the rest.

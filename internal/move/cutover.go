@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/tenure-db/tenure/internal/feed"
 	"github.com/tenure-db/tenure/internal/state"
 )
 
@@ -20,6 +21,8 @@ const (
 	// quotaMargin is the share of its quota that the source must have free. On etcd
 	// 3.4 and 3.5, raising NOSPACE would undo the fence.
 	quotaMargin = 20
+	// goneTime is how long a cluster must fail to answer before it counts as stopped.
+	goneTime = 2 * time.Second
 )
 
 // cutOver does all that can fail before writes are held, and then the rest.
@@ -128,6 +131,9 @@ func (l *Leader) fenceAndSwitch(ctx context.Context, move *state.Move) error {
 	if err != nil {
 		return err
 	}
+	if mark.Unread > 0 {
+		return fmt.Errorf("the source lists %d leases whose TTLs it cannot give yet; try again in a moment", mark.Unread)
+	}
 	if err := l.checkAuth(mark); err != nil {
 		return err
 	}
@@ -178,16 +184,25 @@ func (l *Leader) lift(ctx context.Context, move *state.Move, fence uint64, tenur
 }
 
 // answers reports whether the other cluster has a quorum that this member can reach.
+// One failure shows little: a member may have hung, or an election be under way.
 func (l *Leader) answers(ctx context.Context, move *state.Move) bool {
-	ctx, cancel := l.member.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	_, err := l.member.Source(move).Inspect(ctx)
-	return err == nil
+	for until := l.member.Now().Add(goneTime); ; {
+		last := !l.member.Now().Before(until)
+		limited, cancel := l.member.WithTimeout(ctx, callTimeout)
+		_, err := l.member.Source(move).Inspect(limited)
+		cancel()
+		if err == nil || errors.Is(err, feed.ErrDenied) {
+			return true
+		}
+		if last || l.member.Sleep(ctx, retryInterval) != nil {
+			return false
+		}
+	}
 }
 
 // force promotes a follower whose source is gone, or thaws a cluster whose standby is.
 func (l *Leader) force(ctx context.Context, move *state.Move) error {
-	if move.Diverged == "" && l.answers(ctx, move) {
+	if l.answers(ctx, move) {
 		return errors.New("the other cluster still answers, so both would take writes; run the cutover without --force, or stop that cluster first")
 	}
 	if err := l.step(ctx, move, state.Step{Action: state.StepForce}); err != nil {

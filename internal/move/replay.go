@@ -137,7 +137,8 @@ func (r *replay) replayRevision(ctx context.Context, view *state.View, revision 
 }
 
 // txnFor returns the transaction that makes a revision, and the leases that it names.
-// It compares its first key, so that a second copy of it changes nothing.
+// It compares its first key, so that a second copy of it changes nothing, unless
+// that key is new in the revision and has been deleted again.
 func txnFor(kv *mvcc.View, revision int64) (txn *pb.TxnRequest, leases []int64, err error) {
 	txn = new(pb.TxnRequest)
 	var malformed error
@@ -153,7 +154,8 @@ func txnFor(kv *mvcc.View, revision int64) (txn *pb.TxnRequest, leases []int64, 
 			op.Request = &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: change.Key, Value: change.Value, Lease: change.Lease}}
 		}
 		if txn.Compare == nil {
-			txn.Compare = []*pb.Compare{before}
+			older := &pb.Compare{Key: change.Key, Target: pb.Compare_MOD, Result: pb.Compare_LESS, TargetUnion: &pb.Compare_ModRevision{ModRevision: revision}}
+			txn.Compare = []*pb.Compare{before, older}
 		}
 		if change.Lease != 0 {
 			leases = append(leases, change.Lease)

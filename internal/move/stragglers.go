@@ -128,10 +128,13 @@ func (s *stragglers) judgeWrites(now time.Time, view *state.View) {
 // choose returns the next leases to ask about. It passes over those that a member
 // has renewed lately.
 func (s *stragglers) choose(now time.Time, view *state.View) (ids []int64) {
-	maps.DeleteFunc(s.leases, func(id int64, _ *sample) bool {
-		_, live := view.Leases.Get(id)
-		return !live
-	})
+	// The copy waits while this runs, so leases that have ended are forgotten in bulk.
+	if len(s.leases) > 2*view.Leases.Len() {
+		maps.DeleteFunc(s.leases, func(id int64, _ *sample) bool {
+			_, live := view.Leases.Get(id)
+			return !live
+		})
+	}
 	start := s.cursor
 	s.cursor = 0
 	place := 0
@@ -184,9 +187,12 @@ func (s *stragglers) summary(now time.Time, view *state.View) state.Stragglers {
 		summary.Key = d.last.key
 	}
 	for id, known := range s.leases {
-		l, _ := view.Leases.Get(id)
+		if known.gains == 0 {
+			continue
+		}
+		l, live := view.Leases.Get(id)
 		age := now.Sub(known.gainedAt)
-		if known.gains > 0 && age <= halfLife(l.TTL()) && (known.gains > 1 || age >= surveyInterval) {
+		if live && age <= halfLife(l.TTL()) && (known.gains > 1 || age >= surveyInterval) {
 			summary.Leases++
 			summary.Lease = max(summary.Lease, id)
 		}

@@ -174,7 +174,7 @@ func (l *Leader) compareOnce(ctx context.Context, move *state.Move) (revision in
 	if max(view.KV.Compacted(), 0) != max(theirs.Compacted, 0) {
 		return 0, false, errCompactedApart
 	}
-	ours, err := view.KV.HashKV(theirs.Revision)
+	ours, err := view.KV.HashKVWithBump(theirs.Revision, l.member.View().Move.Source.Bump)
 	if err != nil && l.member.View().KV.Compacted() != view.KV.Compacted() {
 		err = errCompactedApart
 	}

@@ -112,6 +112,8 @@ type Source struct {
 	Assigned bool `json:"assigned,omitzero"`
 	// Tenure means that the source is fenced by freezing it.
 	Tenure bool `json:"tenure,omitzero"`
+	// Bump is the revision to which a restore raised an etcd, which shows in its hash.
+	Bump int64 `json:"bump,omitzero"`
 }
 
 // Report is what the leader last found. It goes through the log so that every

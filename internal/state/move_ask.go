@@ -98,6 +98,9 @@ func (m *Machine) grantAsk(next *Move, ask Ask) error {
 			next.enter(Own)
 		}
 	case AskHandOver:
+		if next.Mode.Writes() {
+			return refusef("the old source was thawed by force, so both clusters take writes; stop one of them now")
+		}
 		if next.isFrozenBy(ask.Fence) {
 			m.handOver(next, next.Source.ClusterID, ask.Standby, ask.Random)
 		}

@@ -79,6 +79,7 @@ type Step struct {
 	Tenure    bool         `json:"tenure,omitzero"`
 	Revision  int64        `json:"revision,omitzero"`
 	Compacted int64        `json:"compacted,omitzero"`
+	Bump      int64        `json:"bump,omitzero"`
 	Auth      *auth.Backup `json:"auth,omitempty"`
 	// Granted holds pairs of an ID and a TTL in seconds.
 	Granted [][2]int64 `json:"granted,omitempty"`
@@ -199,6 +200,7 @@ func (m *Machine) beginLoad(next *Move, s *Step) error {
 	m.auth = m.auth.Replace(m.batch, *s.Auth)
 	next.enter(Loading)
 	next.Source.ClusterID = s.ClusterID
+	next.Source.Bump = s.Bump
 	next.Consistent = false
 	return nil
 }

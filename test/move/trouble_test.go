@@ -172,3 +172,38 @@ func TestWayBackThatCannotWorkChangesNothingAndSaysWhatToDo(t *testing.T) {
 	wantRefusal(t, tenure, "tenure move back --pause", "back", to)
 	got(client.Put(ctx, "k", "still mine"))(t)
 }
+
+func TestMoveWorksFromAnEtcdThatWasOnceRestoredWithABump(t *testing.T) {
+	t.Parallel()
+	ctx := testbed.Context(t)
+	origin := testbed.Start(t, testbed.Options{})
+	got(origin.Client().Put(ctx, "before", ""))(t)
+	etcd := origin.NewPeer(testbed.Options{Program: testbed.Etcd(t)})
+	etcd.RestoreFrom(origin, testbed.Etcdutl(t), "--bump-revision=1000", "--mark-compacted")
+	etcd.Start()
+	tenure := etcd.StartFollower(1)
+	wantText(t, tenure.MustMove("status"), "agree at revision 1002")
+
+	client := tenure.Client()
+	got(client.Compact(ctx, got(client.Put(ctx, "after", ""))(t).Header.Revision))(t)
+	wantText(t, tenure.MustMove("status"), "agree at revision 1003")
+	got(client.Delete(ctx, "", clientv3.WithPrefix()))(t)
+	wantText(t, tenure.MustMove("cutover"), "at revision 1004")
+}
+
+func TestSourceWithAQuorumNeverCountsAsStopped(t *testing.T) {
+	t.Parallel()
+	etcd := startEtcd(t, 3)
+	// The standby can only have connected to the first member.
+	used := etcd.Members[0]
+	spare := etcd.Members[1]
+	spare.Stop()
+	standby := etcd.StartFollower(1, "--standby", "--follow="+used.ClientURL+","+spare.ClientURL)
+	spare.Start()
+	used.Pause()
+	wantRefusal(t, standby, "still answers", "cutover", "--force")
+	used.Resume()
+
+	enableAuth(t, etcd)
+	wantRefusal(t, standby, "still answers", "cutover", "--force")
+}

@@ -41,6 +41,9 @@ type Contents struct {
 	// Compacted is the revision of the last compaction that was asked for, or
 	// zero. A history that is read may still hold rows that it was to remove.
 	Compacted int64
+	// Bump is the revision to which a restore last raised the database, or zero. It
+	// is known once the history has been read.
+	Bump int64
 	// Leases ascend by ID, compared as unsigned, once read.
 	Leases []Lease
 

@@ -89,6 +89,7 @@ func (db *DB) History(visit func(Change) error) (revision int64, err error) {
 		}
 		last = c
 		if len(value) == 0 {
+			db.Bump = c.Revision
 			return nil
 		}
 		return visit(c)

@@ -22,7 +22,11 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // HashKV returns etcd's checksum of the history up to a revision, or up to the
 // view's own if that is zero. It does not depend on how far the sweep has got.
-func (v *View) HashKV(revision int64) (Hash, error) {
+func (v *View) HashKV(revision int64) (Hash, error) { return v.HashKVWithBump(revision, 0) }
+
+// HashKVWithBump is HashKV as an etcd has it that a restore raised to the revision
+// bump, unless that is zero. It keeps an empty row there for ever, and hashes it.
+func (v *View) HashKVWithBump(revision, bump int64) (Hash, error) {
 	if revision == 0 {
 		revision = v.Revision()
 	}
@@ -33,7 +37,7 @@ func (v *View) HashKV(revision int64) (Hash, error) {
 	if err := v.checkRevision(revision); err != nil {
 		return Hash{}, err
 	}
-	sum, err := v.checksum(h.Sum, revision)
+	sum, err := v.checksum(h.Sum, revision, bump)
 	if errors.Is(err, rpctypes.ErrGRPCCompacted) {
 		return Hash{}, ErrStale
 	}
@@ -41,11 +45,11 @@ func (v *View) HashKV(revision int64) (Hash, error) {
 	return h, err
 }
 
-func (v *View) checksum(sum uint32, revision int64) (_ uint32, err error) {
+func (v *View) checksum(sum uint32, revision, bump int64) (_ uint32, err error) {
 	// Of the changes up to the compaction point, etcd counts those still live
 	// at the revision or, if no key at all is, those that compaction kept.
 	keptAt := revision
-	if v.Compacted() > 0 {
+	if v.Compacted() > 0 && bump == 0 {
 		all, err := v.Select(&pb.RangeRequest{Key: []byte{0}, RangeEnd: []byte{0}, Revision: revision, CountOnly: true})
 		if err != nil {
 			return 0, err
@@ -60,6 +64,13 @@ func (v *View) checksum(sum uint32, revision int64) (_ uint32, err error) {
 	}
 	defer func() { err = errors.Join(err, keyRows.Close()) }()
 
+	passBump := func() {
+		if bump != 0 {
+			sum = crc32.Update(sum, castagnoli, appendEtcdRowKey(nil, &eventRow{at: Position{Revision: bump}}))
+			bump = 0
+		}
+	}
+
 	// A snapshot of the rows is taken when the scan starts, so that is the moment
 	// to confirm them: a long scan must survive compactions that come later.
 	var rowKey []byte
@@ -67,6 +78,9 @@ func (v *View) checksum(sum uint32, revision int64) (_ uint32, err error) {
 	err = scanEvents(v.store, Position{}, revision, func(row *eventRow) bool {
 		if rowKey == nil {
 			stale = confirm(v.store, v.Compacted())
+		}
+		if row.at.Revision > bump {
+			passBump()
 		}
 		rowKey = appendEtcdRowKey(rowKey[:0], row)
 		if row.at.Revision > v.Compacted() || v.wasLive(row, keptAt, keyRows) {
@@ -77,6 +91,7 @@ func (v *View) checksum(sum uint32, revision int64) (_ uint32, err error) {
 	if rowKey == nil {
 		stale = confirm(v.store, v.Compacted())
 	}
+	passBump()
 	return sum, errors.Join(err, stale)
 }
 

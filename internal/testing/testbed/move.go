@@ -72,14 +72,15 @@ func (c *Cluster) MustMove(args ...string) string {
 
 // RestoreFrom fills the members' data directories from a new snapshot of another
 // cluster. restorer is the etcdutl or etcdctl of this cluster's version.
-func (c *Cluster) RestoreFrom(other *Cluster, restorer string) {
+func (c *Cluster) RestoreFrom(other *Cluster, restorer string, flags ...string) {
 	c.t.Helper()
 	file := filepath.Join(c.t.TempDir(), "snapshot.db")
 	_, err := Run(c.t, Tenure(c.t), append([]string{"snapshot", "save", file}, other.EtcdctlFlags(other.Members[0].ClientURL)...)...)
 	must(c.t, err)
 	for _, m := range c.Members {
-		_, err := Run(c.t, restorer, "snapshot", "restore", file, "--data-dir="+m.DataDir, "--name="+m.Name,
-			"--initial-cluster="+c.InitialCluster(), "--initial-advertise-peer-urls="+m.PeerURL)
+		restore := []string{"snapshot", "restore", file, "--data-dir=" + m.DataDir, "--name=" + m.Name,
+			"--initial-cluster=" + c.InitialCluster(), "--initial-advertise-peer-urls=" + m.PeerURL}
+		_, err := Run(c.t, restorer, append(restore, flags...)...)
 		must(c.t, err)
 	}
 }
