@@ -62,20 +62,26 @@ type answered func(state.Result, *state.View)
 func (w *world) do(c wire.Command, done answered) { w.doOn(w.anyProcess(), c, done) }
 
 func (w *world) doOn(p *process, c wire.Command, done answered) {
-	if finish := w.impatiently(p, done); p != nil {
-		p.call(c, finish)
+	switch finish := w.impatiently(done); {
+	case w.migration != nil:
+		w.migration.doEitherSide(p, c, finish)
+	case p != nil:
+		p.call(c, func(r state.Result) { finish(r, p.view) })
 	}
 }
 
 func (w *world) readOn(p *process, done answered) {
-	if finish := w.impatiently(p, done); p != nil {
-		p.read(finish)
+	switch finish := w.impatiently(done); {
+	case w.migration != nil:
+		w.migration.readEitherSide(p, finish)
+	case p != nil:
+		p.read(func(r state.Result) { finish(r, p.view) })
 	}
 }
 
 // impatiently returns what takes a member's answer. It sees to it that done is
 // called once, with that answer or when the client gives up.
-func (w *world) impatiently(p *process, done answered) func(state.Result) {
+func (w *world) impatiently(done answered) answered {
 	finished := false
 	finish := func(r state.Result, view *state.View) {
 		if !finished {
@@ -84,7 +90,7 @@ func (w *world) impatiently(p *process, done answered) func(state.Result) {
 		}
 	}
 	w.after(w.between(w.heartbeat, 3*time.Second), func() { finish(state.Result{Err: errGaveUp}, nil) })
-	return func(r state.Result) { finish(r, p.view) }
+	return finish
 }
 
 func (w *world) useRegisters(seen map[string]int64) {

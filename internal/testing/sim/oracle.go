@@ -78,8 +78,12 @@ func (o *oracle) follow(log *raftlog.Log, committed uint64) {
 			return
 		}
 		w.log("entry %d term %d: %d commands, %d µs", e.GetIndex(), e.GetTerm(), len(entry.Commands), entry.ElapsedMicros)
-		o.log = append(o.log, w.decode(outcome.Events)...)
 		o.digests = append(o.digests, digestOf(outcome.View))
+		if w.migration != nil {
+			w.migration.auditMove(w, before, outcome)
+			continue
+		}
+		o.log = append(o.log, w.decode(outcome.Events)...)
 		w.auditEntry(&entry, before, outcome.View)
 		w.auditFormat(&entry, before, outcome.View)
 		w.check(o.auditLives(&entry, before, outcome.View))

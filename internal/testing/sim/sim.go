@@ -63,6 +63,8 @@ type world struct {
 	upgrades upgrades
 	access   access
 	joins    joins
+	// migration is nil unless the cluster is one side of a move.
+	migration *migration
 }
 
 // Run simulates one seed. It writes what happens to trace, unless that is nil.
