@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -24,7 +25,7 @@ import (
 // Go client would hide gaps and failures by retrying.
 type Workload struct {
 	epoch   time.Time
-	conns   atomic.Pointer[[]*grpc.ClientConn]
+	conns   atomic.Pointer[conns]
 	values  atomic.Int64
 	answers atomic.Int64
 	stop    func()
@@ -35,6 +36,12 @@ type Workload struct {
 	// promised holds, by key, the time before which its lease must not end, and
 	// gone the time at which a watcher saw it deleted.
 	promised, gone map[string]time.Duration
+}
+
+// conns lead to the members. The first readers of them serve reads too.
+type conns struct {
+	all     []*grpc.ClientConn
+	readers int
 }
 
 // batch is one watch response: the events of the revisions (after, through].
@@ -83,22 +90,38 @@ func (w *Workload) AwaitService(t *testing.T) {
 	})
 }
 
-// Use turns the clients to the cluster's present members.
-func (w *Workload) Use(c *testbed.Cluster) {
-	var conns []*grpc.ClientConn
-	for _, m := range c.Members {
-		conns = append(conns, m.Conn())
+// Use turns the clients to the cluster's present members, and to some of another
+// cluster that is to show the same history.
+func (w *Workload) Use(c *testbed.Cluster, others ...*testbed.Member) {
+	w.use(slices.Concat(c.Members, others), len(c.Members)+len(others))
+}
+
+// UseWithStragglers is Use for other members that are about to be fenced. Those get
+// every call but reads, which would be stale.
+func (w *Workload) UseWithStragglers(c *testbed.Cluster, others ...*testbed.Member) {
+	w.use(slices.Concat(c.Members, others), len(c.Members))
+}
+
+func (w *Workload) use(members []*testbed.Member, readers int) {
+	next := &conns{readers: readers}
+	for _, m := range members {
+		next.all = append(next.all, m.Conn())
 	}
-	if old := w.conns.Swap(&conns); old != nil {
-		for _, conn := range *old {
+	if old := w.conns.Swap(next); old != nil {
+		for _, conn := range old.all {
 			_ = conn.Close()
 		}
 	}
 }
 
 func (w *Workload) anyMember() *grpc.ClientConn {
-	conns := *w.conns.Load()
-	return conns[rand.N(len(conns))]
+	c := w.conns.Load()
+	return c.all[rand.N(len(c.all))]
+}
+
+func (w *Workload) anyReader() *grpc.ClientConn {
+	c := w.conns.Load()
+	return c.all[rand.N(c.readers)]
 }
 
 func (w *Workload) now() time.Duration { return time.Since(w.epoch) }
@@ -121,7 +144,7 @@ func (w *Workload) operate(ctx context.Context, seen map[string]int64) {
 	}
 	switch op.Kind {
 	case history.Get:
-		r, _ := kv.Range(ctx, &pb.RangeRequest{Key: []byte(key)})
+		r, _ := pb.NewKVClient(w.anyReader()).Range(ctx, &pb.RangeRequest{Key: []byte(key)})
 		op.Read(r.GetHeader().GetRevision(), r)
 	case history.Put:
 		r, _ := kv.Put(ctx, op.Put())
