@@ -28,6 +28,8 @@ type maintenanceService struct {
 func (s maintenanceService) Status(context.Context, *pb.StatusRequest) (*pb.StatusResponse, error) {
 	view := s.node.View()
 	raft := s.node.Status()
+	// JSON leaves out a zero, and scripts divide by this field or fail without it.
+	inUse := max(view.LogicalBytes(), 1)
 	response := &pb.StatusResponse{
 		Header:           s.Header(view.KV.Revision()),
 		Version:          version.Etcd,
@@ -39,8 +41,8 @@ func (s maintenanceService) Status(context.Context, *pb.StatusRequest) (*pb.Stat
 		IsLearner:        raft.Learner,
 		// Tools take it that the size in use is a part of the whole, which
 		// compression would make untrue.
-		DbSize:        max(s.node.Store().DiskBytes(), view.LogicalBytes()),
-		DbSizeInUse:   view.LogicalBytes(),
+		DbSize:        max(s.node.Store().DiskBytes(), inUse),
+		DbSizeInUse:   inUse,
 		DbSizeQuota:   s.opts.QuotaBytes,
 		DowngradeInfo: &pb.DowngradeInfo{},
 	}

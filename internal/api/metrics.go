@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/tenure-db/tenure/internal/api/lockpb"
 	"github.com/tenure-db/tenure/internal/share"
 )
 
@@ -16,6 +17,8 @@ type metrics struct {
 	factory promauto.Factory
 
 	started, handled         *prometheus.CounterVec
+	sent, received           *prometheus.CounterVec
+	etcd                     etcdSeries
 	handling                 *prometheus.HistogramVec
 	sentBytes, receivedBytes prometheus.Counter
 	slow                     prometheus.Counter
@@ -26,6 +29,10 @@ type methodMetrics struct {
 	started, succeeded prometheus.Counter
 	handled            *prometheus.CounterVec // By code.
 	handling           prometheus.Observer
+	// sent and received count messages.
+	sent, received prometheus.Counter
+	// observers move the series that etcd keeps for this method alone.
+	observers []observer
 }
 
 func newMetrics(r prometheus.Registerer) *metrics {
@@ -35,6 +42,13 @@ func newMetrics(r prometheus.Registerer) *metrics {
 	}
 	return &metrics{
 		factory: f,
+		etcd:    newEtcdSeries(f),
+		sent: f.NewCounterVec(prometheus.CounterOpts{
+			Name: "grpc_server_msg_sent_total", Help: "Messages sent to clients.",
+		}, []string{"grpc_type", "grpc_service", "grpc_method"}),
+		received: f.NewCounterVec(prometheus.CounterOpts{
+			Name: "grpc_server_msg_received_total", Help: "Messages received from clients.",
+		}, []string{"grpc_type", "grpc_service", "grpc_method"}),
 		started: f.NewCounterVec(prometheus.CounterOpts{
 			Name: "grpc_server_started_total", Help: "Client calls begun.",
 		}, []string{"grpc_type", "grpc_service", "grpc_method"}),
@@ -63,13 +77,27 @@ func (m *metrics) method(service string, d grpc.StreamDesc) *methodMetrics {
 		kind = "server_stream"
 	}
 	labels := prometheus.Labels{"grpc_type": kind, "grpc_service": service, "grpc_method": d.StreamName}
-	mm := &methodMetrics{started: m.started.With(labels), handled: m.handled.MustCurryWith(labels), handling: m.handling.With(labels)}
+	name := "/" + service + "/" + d.StreamName
+	mm := &methodMetrics{
+		started: m.started.With(labels), handled: m.handled.MustCurryWith(labels),
+		sent: m.sent.With(labels), received: m.received.With(labels),
+		observers: m.etcd.observersOf(name, kind == "unary"),
+	}
+	// etcd's critical alert on slow requests covers every unary call, and the time
+	// that these take is up to whoever holds the lock.
+	if name == lockpb.Lock_Lock_FullMethodName || name == lockpb.Election_Campaign_FullMethodName {
+		labels["grpc_type"] = "blocking"
+	}
+	mm.handling = m.handling.With(labels)
 	mm.succeeded = mm.handled.WithLabelValues(codes.OK.String())
 	return mm
 }
 
 func (mm *methodMetrics) finish(err error, took time.Duration) {
 	mm.handling.Observe(took.Seconds())
+	for _, observe := range mm.observers {
+		observe(err, took)
+	}
 	if err == nil {
 		mm.succeeded.Inc()
 		return

@@ -112,6 +112,7 @@ func (c *call) RecvMsg(request any) error {
 		return err
 	}
 	c.receivedBytes.Add(int64(len(encoded)))
+	c.method.metrics.received.Inc()
 	if c.method.name == pb.KV_Txn_FullMethodName {
 		// Decoded, a transaction can be a hundred times its encoding.
 		size := int64(len(encoded)) + countOperations(encoded, maxTxnDepth+1)*operationBytes

@@ -149,6 +149,7 @@ func (c *call) send(m *reply.Message, loans share.Loans) error {
 		loans = share.Loans{}
 	}
 	m.Seal(loans)
+	c.method.metrics.sent.Inc()
 	err := c.ServerStream.SendMsg(m)
 	// gRPC drops, without freeing it, a message that it queues just as the
 	// stream is reset. The stream's context has ended by then.

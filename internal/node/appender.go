@@ -71,6 +71,9 @@ func (n *Node) persist(jobs []logJob) error {
 		if all.staged == nil {
 			n.observeSync(time.Since(began))
 		}
+		for _, a := range all.appends {
+			add(n.metrics.logBytes, a.Bytes())
+		}
 		n.tell(func(r *replica.Replica) { r.Persisted(all.appends) })
 	}
 	return n.log.Reclaim()

@@ -54,10 +54,12 @@ func (n *Node) runApplier(a *replica.Applier) error {
 			retry = time.After(backlogPoll)
 			continue
 		}
-		more, err := a.Sweep()
+		more, err := n.sweep(a)
 		if err != nil {
 			return err
 		}
+		n.metrics.observeKeys(a.TakeKeyCounts())
+		n.warnOfHistory(a.View().KV)
 		if view := a.View(); view != n.View() {
 			n.publish(view, nil)
 			n.changed.Raise()
@@ -103,11 +105,13 @@ func (n *Node) applyEntries(a *replica.Applier, run []replica.Committed) error {
 	n.publish(applied.View, applied.Events)
 	n.announce(before, applied)
 	n.cfg.Audit.Applied(&applied.Outcome)
-	n.metrics.observeApply(time.Since(began), len(applied.Expired))
+	n.observeApply(time.Since(began), applied)
 	return nil
 }
 
 func (n *Node) applySnapshot(a *replica.Applier, job *installJob) error {
+	n.metrics.installingSnapshot.Set(1)
+	defer n.metrics.installingSnapshot.Set(0)
 	before := n.View()
 	applied, err := a.Install(job.staged, job.index)
 	if err != nil {

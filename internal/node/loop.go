@@ -29,6 +29,9 @@ type loop struct {
 
 	lastLeader, lastLeaderTerm uint64
 	lastLed                    time.Duration // When a leader was last known.
+	// lastHeartbeat is when this member last sent one, in the term heartbeatTerm.
+	lastHeartbeat time.Duration
+	heartbeatTerm uint64
 }
 
 // tell runs event on the loop, unless the member stops first.
@@ -73,6 +76,7 @@ func (l *loop) run() error {
 		}
 		_ = l.inbox.drain(l.takeCalls)
 		if b := l.reads.take(); b != nil {
+			b.began = time.Since(l.epoch)
 			l.replica.Read(&b.read)
 		}
 
@@ -80,7 +84,7 @@ func (l *loop) run() error {
 		l.replica.SetTimeOfDay(time.Now().UnixMilli())
 		work := l.replica.Turn(now)
 		l.report(now)
-		l.carryOut(work)
+		l.carryOut(work, now)
 		if work.Wake != wake {
 			wake = work.Wake
 			timer.Reset(wake - now)
@@ -95,8 +99,11 @@ func (l *loop) takeCalls(calls []*Call) error {
 	return nil
 }
 
-func (l *loop) carryOut(work *replica.Work) {
+func (l *loop) carryOut(work *replica.Work, now time.Duration) {
 	for _, e := range work.Send {
+		if e.Raft.GetType() == raftpb.MsgHeartbeat {
+			l.noteHeartbeat(e.Raft.GetTerm(), now)
+		}
 		if e.Raft.GetType() == raftpb.MsgSnap {
 			l.running.Go(func() { l.sendSnapshot(e.Raft) })
 		} else if !l.transport.Send(e.To, e.Message) {
@@ -120,7 +127,11 @@ func (l *loop) carryOut(work *replica.Work) {
 		if read.Err != nil {
 			l.metrics.failedReads.Inc()
 		}
-		close(read.Owner.(*barrier).done)
+		b := read.Owner.(*barrier)
+		if now-b.began > slowRead {
+			l.metrics.slowReads.Inc()
+		}
+		close(b.done)
 	}
 	for _, late := range work.Lateness {
 		l.metrics.lateness.Observe(late.Seconds())
@@ -128,6 +139,14 @@ func (l *loop) carryOut(work *replica.Work) {
 	if work.LostClock > 0 {
 		l.metrics.lostClock.Add(work.LostClock.Seconds())
 	}
+}
+
+func (l *loop) noteHeartbeat(term uint64, now time.Duration) {
+	if term == l.heartbeatTerm && now-l.lastHeartbeat > 2*l.cfg.Heartbeat {
+		l.metrics.lateHeartbeats.Inc()
+	}
+	l.heartbeatTerm = term
+	l.lastHeartbeat = now
 }
 
 func (l *loop) finish(c *Call) {

@@ -49,6 +49,7 @@ type Node struct {
 	reads     readGate
 	disks     diskGuard
 	logReads  logReads
+	history   historyWatch
 	receiving chan struct{} // Held while a snapshot is staged.
 	slowSyncs int           // How many in a row. It belongs to the appender.
 

@@ -3,17 +3,23 @@ package node
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/tenure-db/tenure/internal/node/replica"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/wake"
 )
 
+// slowRead is the time after which etcd asks again for a read index.
+const slowRead = 500 * time.Millisecond
+
 // barrier is one linearizable read in the replica, on behalf of all the callers
 // that arrived between two turns of the loop.
 type barrier struct {
 	read replica.Read
 	done chan struct{}
+	// began is on the loop's clock.
+	began time.Duration
 }
 
 // readGate gathers callers behind the barrier that the loop will take next.

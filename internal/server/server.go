@@ -90,7 +90,7 @@ func Start(ctx context.Context, cfg *config.Config, opts Options) (*Server, erro
 	log.Info("starting", "name", cfg.Name, "version", version.Tenure, "data-dir", cfg.DataDir)
 	life, askToStop := context.WithCancelCause(context.Background())
 	s := &Server{
-		cfg: cfg, log: log, metrics: newRegistry(), memoryLimit: memoryLimit(),
+		cfg: cfg, log: log, metrics: newRegistry(cfg), memoryLimit: memoryLimit(),
 		askToStop: askToStop, done: make(chan struct{}),
 	}
 	if err := s.startParts(ctx, opts.FS); err != nil {

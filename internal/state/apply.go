@@ -74,6 +74,8 @@ func (m *Machine) Apply(index, term uint64, e *wire.Entry, origin uint64) error 
 		m.followKeys()
 		if err != nil {
 			response = nil
+		} else {
+			m.countLeases(c, response)
 		}
 		if c.Origin == origin {
 			m.answer(c, Result{Response: response, Lease: m.granted, Revoked: m.revoked, Err: err})
@@ -127,6 +129,9 @@ func (m *Machine) renew(c *wire.Command, answer bool) {
 	}
 	for id := range c.RenewedIDs() {
 		ttl := m.leases.Renew(id, m.progress.clockMicros)
+		if ttl > 0 {
+			m.outcome.Leases.Renewed++
+		}
 		if answer {
 			result.TTLs = append(result.TTLs, ttl)
 		}

@@ -56,6 +56,8 @@ type Outcome struct {
 	// QuotaAlarms holds the members for which a write over the quota raised NOSPACE,
 	// and Promoted the learners that the leader made voters by itself.
 	QuotaAlarms, Promoted []uint64
+
+	Leases LeaseCounts
 }
 
 // Result answers one command.

@@ -68,6 +68,7 @@ func (t *Transport) serveMessages(s grpc.ServerStream, c *conn, greeting []byte)
 		l.metrics.received.Add(float64(len(frame)))
 		messages, err := k.unpack(frame)
 		if err != nil {
+			l.metrics.unreadable.Inc()
 			return err
 		}
 		if len(messages) > 0 {

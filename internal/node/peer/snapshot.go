@@ -24,6 +24,10 @@ func (t *Transport) SendSnapshot(m *raftpb.Message, produce func(send func(chunk
 	if l == nil {
 		return errNoSuchMember
 	}
+	return l.metrics.sending.measure(func() error { return t.sendSnapshot(l, m, produce) })
+}
+
+func (t *Transport) sendSnapshot(l *link, m *raftpb.Message, produce func(send func(chunk []byte) error) error) error {
 	c, err := firstOf(l.ctx, l.routes(), func(ctx context.Context, route string) (*call, error) {
 		return l.openBy(ctx, route, t.greeting(snapshotStream, l.to))
 	})
@@ -79,7 +83,7 @@ func (t *Transport) serveSnapshot(s grpc.ServerStream, c *conn, greeting []byte)
 	}
 	defer l.leave(k)
 	c.closeIfSilent(t.cfg.SnapshotStall)
-	if err := t.takeSnapshot(s, l, k); err != nil {
+	if err := l.metrics.receiving.measure(func() error { return t.takeSnapshot(s, l, k) }); err != nil {
 		return err
 	}
 	return s.SendMsg([]byte{})

@@ -55,6 +55,14 @@ type Append struct {
 // not worth a write: it goes with the next one.
 func (a Append) Syncs() bool { return a.votes || len(a.message.GetEntries()) > 0 || a.Snapshot() != 0 }
 
+// Bytes returns the size of the entries' payloads.
+func (a Append) Bytes() (size int) {
+	for _, e := range a.message.GetEntries() {
+		size += len(e.GetData())
+	}
+	return size
+}
+
 // Snapshot returns the index of the offered snapshot that this append installs,
 // or zero.
 func (a Append) Snapshot() uint64 { return a.message.GetSnapshot().GetMetadata().GetIndex() }

@@ -85,6 +85,7 @@ func (w *Writer) Sweep(b store.Batch) error {
 			b.DeleteSized(w.rowKey, size)
 			w.rowKey = appendKeyRowKey(w.rowKey[:0], row.kv.key, at)
 			b.Delete(w.rowKey)
+			w.counts.Swept++
 		})
 	})
 	if more {

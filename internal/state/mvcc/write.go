@@ -43,6 +43,7 @@ func (w *Writer) DeleteRange(in Request, r *pb.DeleteRangeRequest) (*pb.DeleteRa
 // DeleteKeys deletes the given keys, which must be live and ascend, in one revision.
 func (w *Writer) DeleteKeys(b store.Batch, keys [][]byte) {
 	defer w.endRevision()
+	w.counts.Deletes += int64(len(keys))
 	if len(keys) <= w.bulkKeys {
 		for _, key := range keys {
 			w.delete(b, key)
@@ -65,6 +66,7 @@ func (w *Writer) Txn(in Request, r *pb.TxnRequest) (*pb.TxnResponse, error) {
 		return nil, err
 	}
 	defer w.endRevision()
+	w.counts.Txns++
 	if !in.Answer {
 		return nil, p.each(func(s *step) error {
 			_, err := w.runStep(in, s)
@@ -102,6 +104,8 @@ func (w *Writer) runStep(in Request, s *step) (*pb.ResponseOp, error) {
 }
 
 func (w *Writer) runPut(in Request, r *pb.PutRequest) (*pb.PutResponse, error) {
+	w.counts.Puts++
+	w.counts.PutBytes += int64(len(r.Key) + len(r.Value))
 	previous := w.put(in.Batch, r.Key, r.Value, r.Lease)
 	if !in.Answer {
 		return nil, nil
@@ -118,6 +122,7 @@ func (w *Writer) runPut(in Request, r *pb.PutRequest) (*pb.PutResponse, error) {
 }
 
 func (w *Writer) runDelete(in Request, r *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
+	w.counts.Deletes++
 	low, high := newSpan(r.Key, r.RangeEnd).within(&w.now.live)
 	doomed := slices.AppendSeq(make([]record, 0, high-low), w.now.live.Slice(low, high))
 	if len(doomed) > w.bulkKeys {

@@ -35,6 +35,7 @@ type Writer struct {
 
 	cache   valueCache
 	failure error
+	counts  Counts
 
 	scratch
 }

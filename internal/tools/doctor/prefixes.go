@@ -39,9 +39,11 @@ type Prefixes struct {
 	// keys, by falling size.
 	Top []Prefix `json:"top"`
 	// Keys is how many keys exist, and Surveyed how many the budget covered.
-	Keys     int64  `json:"keys"`
-	Surveyed int64  `json:"surveyed"`
-	Error    string `json:"error,omitempty"`
+	Keys     int64 `json:"keys"`
+	Surveyed int64 `json:"surveyed"`
+	// Bytes is the size of the keys surveyed, with their current values.
+	Bytes int64  `json:"bytes"`
+	Error string `json:"error,omitempty"`
 }
 
 // Prefix is a group of keys. Bytes counts keys and current values.
@@ -166,6 +168,7 @@ func (s *survey) result() Prefixes {
 	for _, g := range s.groups {
 		all = append(all, *g)
 		p.Surveyed += g.Keys
+		p.Bytes += g.Bytes
 	}
 	if s.next == nil {
 		p.Keys = p.Surveyed // keys may have come and gone since the first page

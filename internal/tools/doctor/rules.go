@@ -55,8 +55,14 @@ func canCompare(e *evidence, c *Check) bool {
 		c.note(probe.NotMeasured, "no member list: %v", size.err)
 	case size.value == 1 && len(e.members) == 1:
 		c.note(probe.Skipped, "the cluster has one member")
-	case len(e.members) < size.value:
+	case len(e.members) >= size.value:
+	case len(e.members)+len(e.unreachable) < size.value:
 		c.note(probe.NotMeasured, "%d of %d members examined; give all endpoints, or --cluster", len(e.members), size.value)
+	case len(e.members) == 1:
+		c.note(probe.NotMeasured, "only 1 of %d members answers", size.value)
+	default:
+		// The members check reports those that are down.
+		c.note(probe.OK, "among the %d of %d members that answer", len(e.members), size.value)
 	}
 	return len(e.members) > 1
 }
@@ -194,19 +200,6 @@ func judgeMemory(e *evidence, c *Check) {
 		}
 	}
 	c.note(probe.OK, "%s to %s resident", probe.Bytes(least), probe.Bytes(slices.Max(sizes)))
-}
-
-func judgeCompaction(e *evidence, c *Check) {
-	switch revision := e.members[0].after.status.Header.GetRevision(); {
-	case e.compacted.err != nil:
-		c.note(probe.NotMeasured, "%v", e.compacted.err)
-	case e.compacted.value:
-		c.note(probe.OK, "history has been compacted")
-	case revision >= uncompactedRevisions:
-		c.note(probe.Finding, "history has never been compacted: all %d revisions are kept", revision)
-	default:
-		c.note(probe.OK, "never compacted, but only at revision %d", revision)
-	}
 }
 
 func judgeQuota(e *evidence, c *Check) {

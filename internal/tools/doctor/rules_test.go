@@ -63,6 +63,14 @@ func healthy() *evidence {
 	return e
 }
 
+// keepHistory gives the first member 50.5 MB in use, and these metrics.
+func keepHistory(e *evidence, metrics string) {
+	m := e.members[0]
+	m.after.status.DbSizeInUse = 50_500_000
+	m.after.status.DbSizeQuota = 1 << 30
+	m.after.export(metrics)
+}
+
 func TestEachFindingAppearsOnlyWhenItsConditionHolds(t *testing.T) {
 	const found, fine, unknown = probe.Finding, probe.OK, probe.NotMeasured
 	denied := errors.New("permission denied")
@@ -113,6 +121,15 @@ func TestEachFindingAppearsOnlyWhenItsConditionHolds(t *testing.T) {
 			for _, m := range e.members {
 				m.before.status.Header.Revision, m.after.status.Header.Revision = 9999, 9999
 			}
+		}},
+		{"compaction", found, "m1 keeps 47.7 MiB of history for 488 KiB", func(e *evidence, _ *member) { keepHistory(e, "tenure_history_bytes 5e7") }},
+		{"compaction", fine, "regularly", func(e *evidence, _ *member) { keepHistory(e, "tenure_history_bytes 5e7\ntenure_compacts_regularly 1") }},
+		{"compaction", fine, "", func(e *evidence, _ *member) { keepHistory(e, "tenure_history_bytes 4e7") }}, // a fifth is live
+		{"compaction", found, "of history", func(e *evidence, _ *member) { keepHistory(e, "etcd_debugging_mvcc_db_compaction_last 0") }},
+		{"compaction", fine, "regularly", func(e *evidence, _ *member) { keepHistory(e, "etcd_debugging_mvcc_db_compaction_last 1999999700") }},
+		{"compaction", fine, "", func(e *evidence, _ *member) {
+			keepHistory(e, "")
+			e.prefixes.Keys = 1e6 // The survey did not reach them.
 		}},
 
 		{"quota", found, "m2 is at 80%", func(_ *evidence, m *member) { m.after.status.DbSize = 800 }},
@@ -189,6 +206,19 @@ func TestComparisonsNeedEveryMember(t *testing.T) {
 	e.clusterSize.value = 1
 	if r := diagnose(e); r.Verdict != probe.OK || !slices.Equal(checksWith(r, probe.Skipped), want) {
 		t.Errorf("a lone member is %s, skipping %q", r.Verdict, checksWith(r, probe.Skipped))
+	}
+}
+
+func TestWithAMemberDownTheOthersAreCompared(t *testing.T) {
+	e := healthy()
+	e.members = e.members[:2]
+	e.unreachable = []error{errors.New("refused")}
+	if r := diagnose(e); len(checksWith(r, probe.NotMeasured)) > 0 || !slices.Equal(checksWith(r, probe.Finding), []string{"members"}) {
+		t.Errorf("got %+v", r.Checks)
+	}
+	e.members[1].hash.value.sum++
+	if found := checksWith(diagnose(e), probe.Finding); !slices.Contains(found, "hashes") {
+		t.Errorf("with different hashes, the findings are %q", found)
 	}
 }
 
