@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/tenure-db/tenure/internal/address"
 	"github.com/tenure-db/tenure/internal/backup"
 	"github.com/tenure-db/tenure/internal/server/config"
 )
@@ -98,7 +98,7 @@ func (r *snapshotRestore) members() (map[string][]string, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--initial-cluster: %w", err)
 	}
-	if listed, ok := members[r.options.Name]; ok && r.peerURLs != "" && !slices.Equal(listed, own[key]) {
+	if listed, ok := members[r.options.Name]; ok && r.peerURLs != "" && !address.SameSet(listed, own[key]) {
 		return nil, fmt.Errorf("--initial-cluster gives %q the peer URLs %s, but --initial-advertise-peer-urls is %s",
 			r.options.Name, strings.Join(listed, ","), r.peerURLs)
 	}

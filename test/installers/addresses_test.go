@@ -28,6 +28,10 @@ func TestMembersFindThemselvesUnderAnySpelling(t *testing.T) {
 		m.Start()
 		wantValue(t, m, "k", "v")
 	}
+	printed, _ := founder.Etcdctl("member", "add", "again", "--learner", "--peer-urls="+c.Members[1].PeerURL)
+	if !strings.Contains(printed, "Peer URLs already exists") {
+		t.Errorf("adding one address twice gave: %s", printed)
+	}
 }
 
 func TestListWithAnUnstartedMemberServesToJoin(t *testing.T) {

@@ -20,6 +20,7 @@ const minWatchProgressInterval = 100 * time.Millisecond
 func (d *draft) complete() error {
 	d.fillDefaults()
 	d.fillAddresses()
+	d.dropUnknownTokenOptions()
 	if d.DiscoverySRV == "" && d.DiscoverySRVName != "" {
 		d.ignored = append(d.ignored, "discovery-srv-name")
 	}

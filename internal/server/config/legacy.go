@@ -92,6 +92,23 @@ var substitutes = map[string]substitute{
 	"snapshot-count":            {anyCount, fmt.Sprint(int64(unbounded))},
 }
 
+var tokenOptions = []string{"priv-key", "pub-key", "sign-method", "ttl"}
+
+// dropUnknownTokenOptions passes over the options of --auth-token that etcd ignores.
+// A token is never weaker for it: one that lacks a key or a method is refused.
+func (d *draft) dropUnknownTokenOptions() {
+	parts := strings.Split(d.AuthToken, ",")
+	kept := slices.DeleteFunc(parts[1:], func(option string) bool {
+		name, _, isOption := strings.Cut(option, "=")
+		unknown := isOption && !slices.Contains(tokenOptions, name)
+		if unknown {
+			d.warnf("--auth-token: ignoring unknown option %q%s", name, suggest(name, tokenOptions))
+		}
+		return unknown
+	})
+	d.AuthToken = strings.Join(slices.Concat(parts[:1], kept), ",")
+}
+
 // formerNames maps old spellings to settings. Besides these, any setting may
 // carry the prefix "experimental-", as many did before etcd 3.6.
 var formerNames = map[string]string{

@@ -43,6 +43,7 @@ func TestHarmlessValuesEarnOnlyAWarning(t *testing.T) {
 		{"grpc-keepalive-interval: -1s", "", func(c *Config) any { return c.KeepAliveInterval }, time.Duration(0)},
 		{"grpc-keepalive-timeout: 40", "add a unit, as in 40s", func(c *Config) any { return c.KeepAliveTimeout }, 20 * time.Second},
 		{"auth-token-ttl: 0", "using 300", func(c *Config) any { return c.AuthTokenTTL }, 5 * time.Minute},
+		{"auth-token: jwt,kid=a,ttl=1m", `unknown option "kid"`, func(c *Config) any { return c.AuthToken }, "jwt,ttl=1m"},
 		{"bcrypt-cost: 0", "using 10", func(c *Config) any { return c.BcryptCost }, 10},
 		{"max-request-bytes: 4294967296", "using 1GiB", func(c *Config) any { return c.MaxRequestBytes }, 1 << 30},
 		{"log-level: dpanic", "using panic", func(c *Config) any { return c.Log.Level }, "panic"},
