@@ -105,3 +105,20 @@ groups:
         annotations:
           summary: "The disk of {{ $labels.instance }} does not answer."
           description: The member acknowledges nothing until it does.
+
+  - name: tenure-moves
+    rules:
+      - alert: TenureFollowsLate
+        expr: max by (job) (tenure_move_lag_seconds{job=~".*tenure.*"}) > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} is over a minute behind the cluster that it follows."
+          description: If that cluster were lost now, so would its latest writes be. Run `tenure move status`.
+      - alert: TenureMoveHasProblems
+        expr: max by (job) (tenure_move_problems{job=~".*tenure.*"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The move of {{ $labels.job }} needs attention."
+          description: Run `tenure move status`, which lists the problems.
