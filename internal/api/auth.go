@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -150,7 +151,12 @@ func (s authService) audit(ctx context.Context, level slog.Level, event string, 
 			attrs = append(attrs, slog.String(string(name), value[:min(len(value), loggedKeyBytes)]))
 		}
 	}
-	s.log.LogAttrs(ctx, level, event, attrs...)
+	// Here "caller" is the user. A record with a source line would have that key twice.
+	record := slog.NewRecord(time.Now(), level, event, 0)
+	record.AddAttrs(attrs...)
+	if s.log.Enabled(ctx, level) {
+		_ = s.log.Handler().Handle(ctx, record) // A Logger drops this error too.
+	}
 }
 
 func (s authService) UserAdd(ctx context.Context, r *pb.AuthUserAddRequest) (*pb.AuthUserAddResponse, error) {

@@ -131,6 +131,11 @@ func TestLogRecordsChangesAndFailedLoginsButNoSecrets(t *testing.T) {
 			t.Errorf("is %s in the log? Want %v", text, want)
 		}
 	}
+	for line := range strings.Lines(m.Log()) {
+		if strings.Count(line, `"caller":`) > 1 {
+			t.Errorf("log stores refuse a record that has a key twice: %s", line)
+		}
+	}
 }
 
 func TestBadTokenSettingStopsTheStart(t *testing.T) {

@@ -110,7 +110,8 @@ func etcdFields(groups []string, a slog.Attr) slog.Attr {
 		return slog.String(a.Key, a.Value.Duration().String())
 	case len(groups) > 0:
 	case a.Key == slog.SourceKey && a.Value.Kind() == slog.KindAny:
-		if source, ok := a.Value.Any().(*slog.Source); ok {
+		// slog leaves out a source that is empty.
+		if source, ok := a.Value.Any().(*slog.Source); ok && source.File != "" {
 			dir, file := path.Split(source.File)
 			return slog.String("caller", fmt.Sprintf("%s/%s:%d", path.Base(dir), file, source.Line))
 		}
