@@ -122,3 +122,20 @@ groups:
         annotations:
           summary: "The move of {{ $labels.job }} needs attention."
           description: Run `tenure move status`, which lists the problems.
+
+  # These are series of `tenure backup run --listen-metrics`.
+  - name: tenure-backups
+    rules:
+      - alert: TenureBackupIsStale
+        expr: min by (job) (tenure_archive_newest_point_age_seconds{job=~".*tenure.*"}) > 300
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "The backup of {{ $labels.job }} has nothing from the last five minutes."
+          description: If the cluster were lost now, so would the writes since be. Read the runner's log.
+      - alert: TenureBackupHasAGap
+        expr: increase(tenure_archive_gaps_total{job=~".*tenure.*"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The backup of {{ $labels.job }} has missed some changes."
+          description: It goes on from a new snapshot, and `tenure backup list` shows what can be restored. Keep history for longer than the runner may be down.

@@ -31,3 +31,15 @@ tests:
         eval_time: 8m
         exp_samples:
           - {labels: '{alertname="TenureMemberUnreachable",Remote="d"}', value: 1}
+
+  - name: a backup is stale only if no runner has a recent point
+    interval: 1m
+    input_series:
+      - {series: 'tenure_archive_newest_point_age_seconds{job="tenure/well",instance="writer"}', values: 1+0x30}
+      - {series: 'tenure_archive_newest_point_age_seconds{job="tenure/well",instance="standby"}', values: 600+60x30}
+      - {series: 'tenure_archive_newest_point_age_seconds{job="tenure/stuck",instance="writer"}', values: 0+60x30}
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="TenureBackupIsStale",job="tenure/stuck"}', value: 1}

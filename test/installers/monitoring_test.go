@@ -1,7 +1,10 @@
 package installers
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
+	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -42,7 +45,7 @@ func alertQueries(t *testing.T) (queries []string) {
 // A word of a query is the name of a series or a label, unless it is quoted, is a
 // range, is called as a function, or is PromQL's own or one that a scrape adds.
 var (
-	notNames = regexp.MustCompile(`"[^"]*"|\[[^\]]*\]|\w+\(|\b(sum|max|by|and|up|job|instance)\b`)
+	notNames = regexp.MustCompile(`"[^"]*"|\[[^\]]*\]|\w+\(|\b(sum|min|max|by|and|up|job|instance)\b`)
 	name     = regexp.MustCompile(`\b[a-zA-Z_]\w*`)
 )
 
@@ -54,7 +57,27 @@ func scrapeEverything(t *testing.T) string {
 	_, err := pb.NewMaintenanceClient(m.Conn()).Alarm(testbed.Context(t), alarm)
 	check(t, err)
 	_, page := m.Get("/metrics")
-	return page
+	return page + scrapeBackupRunner(t)
+}
+
+func scrapeBackupRunner(t *testing.T) string {
+	c := testbed.Start(t, testbed.Options{})
+	address := testbed.Addr(t)
+	testbed.Launch(t, testbed.Command(testbed.Tenure(t), "backup", "run", t.TempDir(),
+		"--endpoints="+c.Members[0].ClientURL, "--listen-metrics="+address, "--work-dir="+t.TempDir()))
+	var page []byte
+	testbed.Eventually(t, "the runner's series", func() error {
+		response, err := c.HTTP().Get("http://" + address + "/metrics")
+		if err != nil {
+			return err
+		}
+		page, err = io.ReadAll(response.Body)
+		if !bytes.Contains(page, []byte("tenure_archive_stored_bytes_total")) {
+			err = errors.Join(err, errors.New("it has stored nothing yet"))
+		}
+		return errors.Join(err, response.Body.Close())
+	})
+	return string(page)
 }
 
 func TestEverySeriesAndLabelThatIsQueriedExists(t *testing.T) {
