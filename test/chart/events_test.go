@@ -3,7 +3,9 @@
 package chart
 
 import (
+	"bytes"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -26,7 +28,11 @@ func TestChartKeepsOneClusterThroughEveryEvent(t *testing.T) {
 }
 
 func (p *plane) restartsAndLostVolumes(t *testing.T) {
-	r := p.newRelease(t, "defaults", object{"serviceMonitor": object{"enabled": true}})
+	r := p.newRelease(t, "defaults", object{
+		"serviceMonitor": object{"enabled": true},
+		"backup":         object{"enabled": true, "target": backupTarget, "existingClaim": "backup"},
+	})
+	r.createClaim("backup")
 	r.apply("replicas", 3)
 	ids := r.awaitCluster(3)
 	if output, err := r.exec("tenure-0", "etcdctl", "auth", "status"); err != nil || !strings.Contains(output, "Status: true") {
@@ -64,6 +70,30 @@ func (p *plane) restartsAndLostVolumes(t *testing.T) {
 	}
 	r.loseVolume("tenure-2")
 	r.awaitCluster(3)
+
+	t.Log("the backup has kept up through all of that")
+	r.etcdctl("tenure-0", "put", "last", "the last word")
+	r.awaitBackupOf("the last word")
+}
+
+const backupTarget = "/backup/a $(POD_NAME)"
+
+func (r *release) awaitBackupOf(value string) {
+	r.until("a restore to hold "+value, func() error {
+		for name, c := range r.containers {
+			if c.pod.isMember() || !c.reportedReady {
+				continue
+			}
+			if output, err := r.exec(name, "tenure", "backup", "restore", backupTarget, "--output=/tmp/restored.db"); err != nil {
+				return fmt.Errorf("%w: %s", err, output)
+			}
+			path := filepath.Join(c.root, "tmp/restored.db")
+			restored, err := os.ReadFile(path)
+			check(r.t, errors.Join(err, os.Remove(path)))
+			return errorUnless(bytes.Contains(restored, []byte(value)), "it does not")
+		}
+		return errors.New("the backup's pod is not ready")
+	})
 }
 
 func (r *release) evict(name string) error {
