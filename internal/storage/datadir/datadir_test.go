@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
+	"net"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -138,6 +139,10 @@ func TestOtherFilesAreNoReasonToRefuse(t *testing.T) {
 		put(t, filepath.Join(path, name), "text")
 	}
 	check(t, os.MkdirAll(path+"/member/snap", 0o700))
+	t.Chdir(path) // A socket's path must be short.
+	socket, err := net.Listen("unix", "localhost:2379")
+	check(t, err)
+	defer func() { _ = socket.Close() }()
 	opts := Options{Path: path, WALDir: path + "/member/wal"}
 	create(t, opts)
 	if _, ok := open(t, opts).Identity(); !ok {
