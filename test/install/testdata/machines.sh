@@ -40,7 +40,7 @@ ln -s "$4" /mnt/bin/etcd
 ln -s "$5" /mnt/bin/etcdctl
 ln -s "$6" /mnt/bin/etcdutl
 cat >/mnt/bin/sudo <<'SUDO'
-#!/bin/sh
+#!/bin/bash
 [ "$1" = -u ] || exec "$@"
 user=$2
 shift 2
@@ -53,7 +53,7 @@ chmod +x /mnt/bin/{sudo,sudoedit,systemctl}
 cd /mnt/work
 unset "${!ETCD@}" {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
 export PATH=/mnt/bin:/usr/sbin:/usr/bin:/sbin:/bin MACHINE=a
-trap '(($? == 0)) || tail -n 15 /mnt/logs/*' EXIT
+trap '(($? == 0)) || tail -n 5 /mnt/logs/*' EXIT
 
 on() {
 	MACHINE=$1 unshare --mount bash -euo pipefail -c '

@@ -21,8 +21,10 @@ ctl put k 'on etcd again'
 
 # By snapshot.
 block 'snapshot save move.db'
+hash=$(ctl endpoint hashkv)
 everywhere systemctl stop etcd
 everywhere rm -r /var/lib/tenure/data
 everywhere block 'tenure snapshot restore move.db'
 everywhere systemctl start --no-block tenure
 serves k 'on etcd again'
+[[ $(ctl endpoint hashkv) == "$hash" ]]
