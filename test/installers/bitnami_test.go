@@ -96,6 +96,32 @@ func TestBitnamiKeepsAMemberAndReplacesOneThatIsRefused(t *testing.T) {
 	}
 }
 
+// The first pod of a change in place finds the others healthy, so the script tries it.
+func TestBitnamiKeepsTheDataThroughAChangeInPlace(t *testing.T) {
+	t.Parallel()
+	c := testbed.Start(t, testbed.Options{Program: testbed.Etcd(t), Size: 3})
+	first := c.Members[0]
+	put(t, first, "k", "v")
+	for _, m := range c.Members {
+		m.Stop()
+		m.Program = testbed.Tenure(t)
+		m.Launch()
+		if m == first {
+			m.WaitLog("waiting for member")
+		}
+	}
+	first.WaitLog(stillMember)
+	first.Stop()
+	wantDataKept(t, first, "its trial")
+
+	first.Start()
+	for _, m := range c.Members {
+		m.WaitReady()
+		wantValue(t, m, "k", "v")
+		wantDataKept(t, m, "the change")
+	}
+}
+
 func TestClusterMismatchIsLoggedOnlyOnceTheClusterIsReplaced(t *testing.T) {
 	t.Parallel()
 	c := testbed.Start(t, testbed.Options{Size: 3})
