@@ -82,6 +82,8 @@ func (c *callContext) Value(key any) any {
 		return &c.call.identity
 	case audit.MethodKey:
 		return &c.call.method.name
+	case audit.RequestKey:
+		return c.call.request
 	case backend.CallerKey:
 		return &c.call.caller
 	}

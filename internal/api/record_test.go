@@ -157,7 +157,7 @@ func BenchmarkRecording(b *testing.B) {
 		for left := b.N; left > 0; left -= 1000 {
 			log := audit.Start(discard{io.Discard}, audit.Options{Member: "member-1", Logger: c.api.log})
 			for range min(left, 1000) {
-				log.Command(&c.ctx, command, result, nil)
+				log.End(audit.Begin(&c.ctx, command), command, result, nil)
 			}
 			log.Close()
 		}

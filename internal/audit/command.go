@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"sync"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
@@ -21,8 +20,9 @@ import (
 // MethodKey is the key under which a call's context points to its method's name.
 type MethodKey struct{}
 
-// deleteRequests spares each delete an allocation.
-var deleteRequests = sync.Pool{New: func() any { return new(pb.DeleteRangeRequest) }}
+// RequestKey is the key under which a call's context has its request, which
+// spares a delete a second decoding.
+type RequestKey struct{}
 
 var memberChanges = map[wire.Kind]string{
 	wire.MemberAdd: "add", wire.MemberUpdate: "update", wire.MemberPromote: "promote", wire.MemberRemove: "remove", wire.MemberJoin: "join",
@@ -47,28 +47,42 @@ func (l *Log) Covers(c *wire.Command) bool {
 	}
 }
 
-// Command records how a command ended, for the client of the call in ctx. It
-// leaves out a refusal of permission, which is recorded for the call as a whole.
-func (l *Log) Command(ctx context.Context, c *wire.Command, result *state.Result, err error) {
-	if Denied(err) {
-		return
-	}
-	e := Event{Client: share.IdentityOf(ctx), Revision: result.Revision, Err: err}
+// Begin starts the event of a command, for the client of the call in ctx. This is
+// apart from End because what it reads has left the CPU's cache after a commit.
+func Begin(ctx context.Context, c *wire.Command) Event {
+	e := Event{Client: share.IdentityOf(ctx)}
 	if method, ok := ctx.Value(MethodKey{}).(*string); ok {
 		e.Method = *method
 	} else {
 		e.Automatic = true
 	}
+	if c.Kind == wire.DeleteRange {
+		request, sent := ctx.Value(RequestKey{}).(*pb.DeleteRangeRequest)
+		if !sent {
+			request = decode[pb.DeleteRangeRequest](c) // The member made it, as for an Unlock.
+		}
+		e.Key = request.Key
+		e.End = request.RangeEnd
+	}
+	return e
+}
+
+// End records how a command ended, given what Begin returned. It leaves out a
+// refusal of permission, which is recorded for the call as a whole.
+func (l *Log) End(e Event, c *wire.Command, result *state.Result, err error) {
+	if Denied(err) {
+		return
+	}
+	e.Revision = result.Revision
+	e.Err = err
 	switch c.Kind {
 	case wire.Put:
 		l.put(e, decode[pb.PutRequest](c))
 	case wire.DeleteRange:
 		response, _ := result.Response.(*pb.DeleteRangeResponse)
-		request := deleteRequests.Get().(*pb.DeleteRangeRequest)
-		_, _ = wire.UnmarshalRequest(c.Body, request) // See decode.
-		l.deleteRange(e, request, response)
-		*request = pb.DeleteRangeRequest{}
-		deleteRequests.Put(request)
+		e.Kind = "delete"
+		e.Count = response.GetDeleted()
+		l.Record(&e)
 	case wire.Txn:
 		response, _ := result.Response.(*pb.TxnResponse)
 		l.txn(e, decode[pb.TxnRequest](c), response)

@@ -23,7 +23,7 @@ const maxTextBytes = 1024
 type Event struct {
 	// Kind is a plain word.
 	Kind string
-	// Method is the call that the client made.
+	// Method is the call that the client made. The server's names need no escaping.
 	Method string
 	Client share.Identity
 	// Automatic marks the member's own work, which has no client.
@@ -91,7 +91,7 @@ func (c *clock) appendTime(b []byte, t time.Time) []byte {
 
 // appendLine encodes an event. It is written out by hand because encoding/json
 // costs far more, and leaves some terminal controls unescaped.
-func (e *Event) appendLine(b []byte, c *clock, member string) []byte {
+func (e *Event) appendLine(b []byte, c *clock, ending []byte) []byte {
 	b = c.appendTime(append(b, `{"time":"`...), e.time)
 	b = append(append(b, `","event":"`...), e.Kind...)
 	b = append(append(b, `","result":"`...), resultOf(e.Err)...)
@@ -116,10 +116,15 @@ func (e *Event) appendLine(b []byte, c *clock, member string) []byte {
 	}
 	b = appendIfSet(b, "certificate", e.Client.Certificate)
 	b = appendIfSet(b, "agent", e.Client.Agent)
-	b = appendIfSet(b, "method", e.Method)
-	b = appendText(b, "member", member)
-	return append(b, "}\n"...)
+	if e.Method != "" {
+		b = append(append(b, `,"method":"`...), e.Method...)
+		b = append(b, '"')
+	}
+	return append(b, ending...)
 }
+
+// lineEnding returns what all of a member's lines end with.
+func lineEnding(member string) []byte { return append(appendText(nil, "member", member), "}\n"...) }
 
 func appendIfSet(b []byte, name, text string) []byte {
 	if text == "" {
@@ -130,6 +135,10 @@ func appendIfSet(b []byte, name, text string) []byte {
 
 // appendKey adds the exact bytes too, if the key is not text.
 func appendKey(b []byte, name string, key []byte) []byte {
+	if len(key) <= maxTextBytes && plainLength(key) == len(key) {
+		b = append(appendName(b, name, ""), '"')
+		return append(append(b, key...), '"')
+	}
 	b = appendText(b, name, string(key))
 	if utf8.Valid(key) {
 		return b
@@ -162,13 +171,20 @@ var needsNoEscape = func() (table [256]bool) {
 	return table
 }()
 
+// plainLength returns how many of a text's first bytes need no escape.
+func plainLength[T string | []byte](text T) int {
+	for i := range len(text) {
+		if !needsNoEscape[text[i]] {
+			return i
+		}
+	}
+	return len(text)
+}
+
 // appendQuoted adds a JSON string in which all that is not printable is escaped,
 // so that the log is safe to show in a terminal.
 func appendQuoted(b []byte, text string) []byte {
-	plain := 0
-	for plain < len(text) && needsNoEscape[text[plain]] {
-		plain++
-	}
+	plain := plainLength(text)
 	b = append(append(b, '"'), text[:plain]...)
 	for _, r := range text[plain:] {
 		switch {

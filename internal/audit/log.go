@@ -45,7 +45,9 @@ type Options struct {
 
 // Log is an audit log. It is safe for concurrent use.
 type Log struct {
-	opts Options
+	opts   Options
+	ending []byte
+
 	// These three belong to the writer.
 	file  io.WriteCloser
 	text  []byte
@@ -64,7 +66,7 @@ type Log struct {
 
 // Start returns a log that writes to file, and closes it when it is closed.
 func Start(file io.WriteCloser, o Options) *Log {
-	l := &Log{opts: o, file: file, filled: wake.NewSignal(), closing: make(chan struct{}), done: make(chan struct{})}
+	l := &Log{opts: o, ending: lineEnding(o.Member), file: file, filled: wake.NewSignal(), closing: make(chan struct{}), done: make(chan struct{})}
 	metrics := promauto.With(o.Metrics)
 	counter := func(name, help string) prometheus.Counter {
 		return metrics.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
@@ -161,7 +163,7 @@ func (l *Log) writeEvents(events []Event) (unwritten int, err error) {
 	for len(events) > 0 {
 		l.text = l.text[:0]
 		for len(events) > 0 && len(l.text) < writeBytes {
-			l.text = events[0].appendLine(l.text, &l.clock, l.opts.Member)
+			l.text = events[0].appendLine(l.text, &l.clock, l.ending)
 			events = events[1:]
 		}
 		if rest, err := l.write(l.text); err != nil {

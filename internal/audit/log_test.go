@@ -159,7 +159,8 @@ func TestTransactionThatTimedOutListsTheDeletesOfBothBranchesAsUnknown(t *testin
 		t.Fatal(err)
 	}
 	log, d := start(1 << 20)
-	log.Command(t.Context(), &wire.Command{Kind: wire.Txn, Body: body}, &state.Result{}, rpctypes.ErrGRPCTimeout)
+	txn := &wire.Command{Kind: wire.Txn, Body: body}
+	log.End(Begin(t.Context(), txn), txn, &state.Result{}, rpctypes.ErrGRPCTimeout)
 	log.Close()
 	if got := d.lines(t); len(got) != 2 || got[0].Key != "a" || got[1].Key != "b" || got[0].Result != "unknown" {
 		t.Errorf("got %+v", got)

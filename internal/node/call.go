@@ -7,6 +7,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/status"
 
+	"github.com/tenure-db/tenure/internal/audit"
 	"github.com/tenure-db/tenure/internal/node/replica"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/wire"
@@ -79,14 +80,18 @@ func (n *Node) Do(ctx context.Context, c wire.Command) (state.Result, error) {
 			return state.Result{}, err
 		}
 	}
-	call := n.submit(ctx, c)
-	if !n.cfg.Audit.Covers(&c) {
-		return call.Wait(ctx)
+	if n.cfg.Audit.Covers(&c) {
+		return n.doAudited(ctx, &c)
 	}
+	return n.submit(ctx, c).Wait(ctx)
+}
+
+func (n *Node) doAudited(ctx context.Context, c *wire.Command) (state.Result, error) {
+	event := audit.Begin(ctx, c)
 	// A command may apply after its client has left, and the audit log must say
 	// whether it did. The request timeout still bounds the wait.
-	result, err := call.Wait(context.Background())
-	n.cfg.Audit.Command(ctx, &c, &result, err)
+	result, err := n.submit(ctx, *c).Wait(context.Background())
+	n.cfg.Audit.End(event, c, &result, err)
 	return result, err
 }
 

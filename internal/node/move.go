@@ -5,6 +5,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
+	"github.com/tenure-db/tenure/internal/audit"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/wire"
 )
@@ -16,7 +17,7 @@ func (n *Node) MoveChanged() <-chan struct{} { return n.moveChanged.Next() }
 // AuditPassed records a command that the source carried out for a client of this member.
 func (n *Node) AuditPassed(ctx context.Context, c *wire.Command, result *state.Result) {
 	if n.cfg.Audit.Covers(c) {
-		n.cfg.Audit.Command(ctx, c, result, nil)
+		n.cfg.Audit.End(audit.Begin(ctx, c), c, result, nil)
 	}
 }
 
