@@ -65,9 +65,9 @@ type token struct {
 var errWouldWait = errors.New("the token is ahead of this member")
 
 // tokenOf finds a call's token, and verifies it if that takes no waiting.
-func (a *access) tokenOf(ctx context.Context) token {
+func (a *access) tokenOf(ctx context.Context, md metadata.MD) token {
 	for _, key := range [...]string{rpctypes.TokenFieldNameGRPC, rpctypes.TokenFieldNameSwagger} {
-		values := metadata.ValueFromIncomingContext(ctx, key)
+		values := md[key]
 		if len(values) == 0 {
 			continue
 		}
@@ -148,7 +148,7 @@ func certificateName(ctx context.Context) string {
 	}
 	// A gateway run elsewhere marks its calls so. The certificate is then the
 	// gateway's, and lending it to every HTTP client would be a mistake.
-	if len(metadata.ValueFromIncomingContext(ctx, "grpcgateway-accept")) > 0 {
+	if len(backend.Metadata(ctx)["grpcgateway-accept"]) > 0 {
 		return ""
 	}
 	return info.State.VerifiedChains[0][0].Subject.CommonName

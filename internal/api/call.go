@@ -128,22 +128,23 @@ func (c *call) identifyClient() error {
 	}
 	c.client = conn.Client()
 	c.ticket = ticket
-	c.token = c.api.access.tokenOf(&c.ctx)
+	md := backend.Metadata(c.ctx.Context)
+	c.token = c.api.access.tokenOf(&c.ctx, md)
 	if user := c.token.caller.User; user != "" {
 		c.client.Name = user
 	}
 	c.identity = conn.Identity()
 	c.identity.User = c.token.caller.User
-	c.identity.Agent = c.userAgent()
+	c.identity.Agent = c.userAgent(md)
 	c.loan.Init(c.api.budgets.calls, c.client)
 	return nil
 }
 
-func (c *call) userAgent() string {
+func (c *call) userAgent(md metadata.MD) string {
 	if c.ticket != nil {
 		return c.ticket.Agent
 	}
-	if agents := metadata.ValueFromIncomingContext(c.ctx.Context, "user-agent"); len(agents) > 0 {
+	if agents := md["user-agent"]; len(agents) > 0 {
 		return agents[0]
 	}
 	return ""

@@ -8,7 +8,6 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/tenure-db/tenure/internal/api/reply"
-	"github.com/tenure-db/tenure/internal/node"
 	"github.com/tenure-db/tenure/internal/share"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/state/auth"
@@ -26,7 +25,7 @@ const (
 // forms the next. It answers in order, and after a half-close answers the rest.
 func (s leaseService) LeaseKeepAlive(stream pb.Lease_LeaseKeepAliveServer) error {
 	c := callOf(stream.Context())
-	ctx := node.WithClient(&c.ctx, c.client.Name)
+	ctx := stream.Context()
 	var request pb.LeaseKeepAliveRequest
 	requests := readAhead(c, renewalsAhead, func() (id, weight int64, err error) {
 		err = c.RecvMsg(&request)

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -165,10 +166,21 @@ func (c *call) readMessage() ([]byte, error) {
 	}
 	defer data.Free()
 	if !compressed {
-		return data.Materialize(), nil
+		return keepable(data), nil
 	}
 	c.loan.Resume()
 	return c.decompress(data)
+}
+
+// keepable returns a message as bytes that gRPC will not reuse. It reads a small
+// frame into a plain slice, which saves the copy.
+func keepable(data mem.BufferSlice) []byte {
+	if len(data) == 1 {
+		if plain, ok := data[0].(mem.SliceBuffer); ok {
+			return slices.Clip(plain)
+		}
+	}
+	return data.Materialize()
 }
 
 func (s *source) readPrefix() error {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tenure-db/tenure/internal/audit"
 	"github.com/tenure-db/tenure/internal/node/replica"
+	"github.com/tenure-db/tenure/internal/share"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/wire"
 )
@@ -60,7 +61,7 @@ func (n *Node) submit(ctx context.Context, c wire.Command) *Call {
 	if err := n.checkRoom(&c); err != nil {
 		return call.refuse(err)
 	}
-	call.request.Client = clientFrom(ctx)
+	call.request.Client = share.ClientOf(ctx).Name
 	call.request.Abandoned = ctx.Done()
 	if deadline, ok := ctx.Deadline(); ok {
 		call.request.Patience = max(time.Until(deadline), time.Nanosecond)
@@ -70,7 +71,8 @@ func (n *Node) submit(ctx context.Context, c wire.Command) *Call {
 }
 
 // Do replicates a command and returns its result, whose error it also returns.
-// By then a quorum has synced the command, and View shows its effect.
+// By then a quorum has synced the command, and View shows its effect. The
+// clients that contexts name get equal shares of a busy member.
 func (n *Node) Do(ctx context.Context, c wire.Command) (state.Result, error) {
 	if err := n.awaitFormat(ctx, c.Format()); err != nil {
 		return state.Result{}, err
@@ -93,9 +95,4 @@ func (n *Node) doAudited(ctx context.Context, c *wire.Command) (state.Result, er
 	result, err := n.submit(ctx, *c).Wait(context.Background())
 	n.cfg.Audit.End(event, c, &result, err)
 	return result, err
-}
-
-// Renew starts the renewal of some leases. The result has a TTL for each.
-func (n *Node) Renew(ctx context.Context, ids []int64) *Call {
-	return n.submit(ctx, wire.Renewal(ids))
 }

@@ -177,7 +177,7 @@ func TestOverloadShedsWritesButNotRenewalsOrDeletes(t *testing.T) {
 	if _, err := n.Do(t.Context(), put("k", "v")); !errors.Is(err, rpctypes.ErrGRPCRequestTooManyRequests) {
 		t.Errorf("one write too many got %v", err)
 	}
-	calls = append(calls, n.Renew(t.Context(), []int64{1}), n.submit(t.Context(), request(wire.DeleteRange, &pb.DeleteRangeRequest{Key: []byte("k")})))
+	calls = append(calls, n.submit(t.Context(), wire.Renewal([]int64{1})), n.submit(t.Context(), request(wire.DeleteRange, &pb.DeleteRangeRequest{Key: []byte("k")})))
 	release()
 	for i, call := range calls {
 		if _, err := call.Wait(t.Context()); err != nil {

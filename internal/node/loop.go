@@ -93,6 +93,7 @@ func (l *loop) run() error {
 }
 
 func (l *loop) takeCalls(calls []*Call) error {
+	l.renewals.seal()
 	for _, c := range calls {
 		l.replica.Submit(&c.request)
 	}

@@ -47,6 +47,7 @@ type Node struct {
 	stateJobs *mailbox[stateJob]
 	flushes   wake.Signal
 	reads     readGate
+	renewals  renewalGate
 	disks     diskGuard
 	logReads  logReads
 	history   historyWatch
@@ -77,6 +78,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		flushes: wake.NewSignal(), receiving: make(chan struct{}, 1), ready: make(chan struct{}),
 	}
 	n.reads.opened = wake.NewSignal()
+	n.renewals.open = map[string]*renewalGroup{}
 	n.disks.remeasure = wake.NewSignal()
 	n.disks.alarmsDue = wake.NewSignal()
 	n.ctx, n.halt = context.WithCancelCause(context.Background())

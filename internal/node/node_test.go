@@ -19,7 +19,7 @@ func TestRenewalIsAnsweredByAFollowerWhoseSyncsHang(t *testing.T) {
 	eventually(t, "format 2", func() bool { return leader.node().View().Cluster.Format >= wire.Format2 })
 	follower := c.members[(slices.Index(c.members, leader)+1)%3]
 	follower.stall()
-	result, err := follower.node().Renew(t.Context(), []int64{1, 2}).Wait(t.Context())
+	result, err := follower.node().Renew(t.Context(), []int64{1, 2})
 	if err != nil || !slices.Equal(result.TTLs, []int64{1000, 0}) {
 		t.Errorf("the renewal gave %v, %v", result.TTLs, err)
 	}

@@ -2,6 +2,7 @@ package state
 
 import (
 	"fmt"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -45,6 +46,7 @@ func (m *Machine) Apply(index, term uint64, e *wire.Entry, origin uint64) error 
 	if err := m.adoptFormat(e); err != nil {
 		return err
 	}
+	m.expectResults(e, origin)
 	clockRuns := m.move.Mode.Writes()
 	if clockRuns {
 		m.progress.clockMicros = lease.Advance(m.progress.clockMicros, e.ElapsedMicros)
@@ -104,6 +106,17 @@ func (m *Machine) adoptFormat(e *wire.Entry) error {
 
 // roomBytes counts each change twice, for its two rows.
 func (m *Machine) roomBytes() int64 { return maxEntryBytes - 2*(m.keys.PendingBytes()-m.entryStart) }
+
+// expectResults makes room for an entry's results at once.
+func (m *Machine) expectResults(e *wire.Entry, origin uint64) {
+	count := 0
+	for i := range e.Commands {
+		if e.Commands[i].Origin == origin {
+			count++
+		}
+	}
+	m.outcome.Results = slices.Grow(m.outcome.Results, count)
+}
 
 func (m *Machine) answer(c *wire.Command, r Result) {
 	r.Seq = c.Seq

@@ -8,11 +8,18 @@ import (
 
 // Renewal returns the command that renews the given leases.
 func Renewal(ids []int64) Command {
-	body := make([]byte, 0, 8*len(ids))
+	c := Command{Kind: LeaseRenew, Caller: Caller{System: true}, Body: make([]byte, 0, 8*len(ids))}
+	c.AddRenewals(ids)
+	return c
+}
+
+// AddRenewals adds leases to a renewal, and returns how many it named before.
+func (c *Command) AddRenewals(ids []int64) (before int) {
+	before = len(c.Body) / 8
 	for _, id := range ids {
-		body = binary.BigEndian.AppendUint64(body, uint64(id))
+		c.Body = binary.BigEndian.AppendUint64(c.Body, uint64(id))
 	}
-	return Command{Kind: LeaseRenew, Caller: Caller{System: true}, Body: body}
+	return before
 }
 
 // RenewedIDs yields the leases that a renewal names.

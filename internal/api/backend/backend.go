@@ -15,7 +15,6 @@ import (
 
 	"github.com/tenure-db/tenure/internal/move/mover"
 	"github.com/tenure-db/tenure/internal/node"
-	"github.com/tenure-db/tenure/internal/share"
 	"github.com/tenure-db/tenure/internal/state"
 	"github.com/tenure-db/tenure/internal/wire"
 )
@@ -52,7 +51,7 @@ func (b *Backend) Do(ctx context.Context, cmd wire.Command) (state.Result, error
 	cmd.Caller = Caller(ctx)
 	cmd.TTL = requestedTTL(ctx)
 	cmd.Client = b.describeClient(ctx, &cmd)
-	result, err := b.replicate(node.WithClient(ctx, share.ClientOf(ctx).Name), cmd)
+	result, err := b.replicate(ctx, cmd)
 	if result.Lease != 0 {
 		announceLease(ctx, result.Lease)
 	}

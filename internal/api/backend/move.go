@@ -31,7 +31,7 @@ func (b *Backend) replicate(ctx context.Context, cmd wire.Command) (state.Result
 // Renew renews some leases. The result has a TTL for each.
 func (b *Backend) Renew(ctx context.Context, ids []int64) (state.Result, error) {
 	if !b.isMoving() {
-		result, err := b.node.Renew(ctx, ids).Wait(ctx)
+		result, err := b.node.Renew(ctx, ids)
 		if err == nil || !errors.Is(err, state.ErrNotOwn) {
 			return result, err
 		}

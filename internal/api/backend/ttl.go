@@ -4,7 +4,6 @@ import (
 	"context"
 	"math"
 	"math/rand/v2"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -39,12 +38,14 @@ type ttlKey struct{}
 // WithRequestedTTL returns a context whose write has the TTL that the call's
 // metadata asks for, if it asks for one.
 func (b *Backend) WithRequestedTTL(ctx context.Context) (context.Context, error) {
-	values := slices.Compact(metadata.ValueFromIncomingContext(ctx, ttlMetadata))
+	values := Metadata(ctx)[ttlMetadata]
 	if len(values) == 0 {
 		return ctx, nil
 	}
-	if len(values) > 1 {
-		return nil, status.Errorf(codes.InvalidArgument, "tenure: %s is given as both %.40q and %.40q", ttlMetadata, values[0], values[1])
+	for _, other := range values[1:] {
+		if other != values[0] {
+			return nil, status.Errorf(codes.InvalidArgument, "tenure: %s is given as both %.40q and %.40q", ttlMetadata, values[0], other)
+		}
 	}
 	ttl, err := parseTTL(values[0])
 	if err != nil {
