@@ -219,11 +219,17 @@ func TestAfterTheRaiseTheOldReleaseCanNeitherOpenNorJoin(t *testing.T) {
 	current.install(t, learner)
 	learner.Start()
 	testbed.Eventually(t, "the learner's raise", func() error { return checkDirectoryFormat(learner, 2) })
-	for _, m := range c.Members {
+	// The old release does not look inside member/, where a new directory has its
+	// files. It finds the guard there, and takes that for etcd's log.
+	for m, refusal := range map[*testbed.Member]string{m: "written by a newer version of Tenure", learner: "which Tenure will not import"} {
 		m.Kill()
 		old.install(t, m)
-		wantFailedStart(t, m, "written by a newer version of Tenure")
+		wantFailedStart(t, m, refusal)
+		current.install(t, m)
 	}
+	c.Start()
+	awaitRaise(t, m)
+	check(t, checkDirectoryFormat(learner, 2))
 }
 
 func TestOldReleaseStopsAtARaiseInItsLogAndTheNewOneGoesOn(t *testing.T) {
