@@ -17,12 +17,16 @@ const (
 	// Left alone it runs whenever the heap has doubled, which for a small store
 	// under load is many times a second.
 	heapFloorBytes = 64 << 20
+	// headroomBytes is the garbage that a larger heap may gather between
+	// collections, or half of what is live if that is more. Most of such a heap
+	// is values and packed keys, which hold no pointers and cost little to mark.
+	headroomBytes = 128 << 20
 	// runtimeFloorBytes is Go's own floor at GOGC=100. It scales with GOGC.
 	runtimeFloorBytes = 4 << 20
 )
 
-// tuneGC keeps the heap within a container's limit and puts a floor under the
-// collector's target. GOMEMLIMIT turns off the first, and GOGC the second.
+// tuneGC keeps the heap within a container's limit and fits the collector's target
+// to the heap's size. GOMEMLIMIT turns off the first, and GOGC the second.
 func tuneGC(log *slog.Logger) (stop func()) {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		// The tenth left over is for what the Go runtime does not count.
@@ -38,16 +42,16 @@ func tuneGC(log *slog.Logger) (stop func()) {
 	done := make(chan struct{})
 	var tuner sync.WaitGroup
 	floor := min(heapFloorBytes, debug.SetMemoryLimit(-1)/4)
-	tuner.Go(func() { holdHeapFloor(uint64(floor), done) })
+	tuner.Go(func() { steerCollector(uint64(floor), done) })
 	return func() {
 		close(done)
 		tuner.Wait()
 	}
 }
 
-// holdHeapFloor sets the collector's percentage anew after each collection.
+// steerCollector sets the collector's percentage anew after each collection.
 // Unlike a ballast, that leaves the heap's metrics and profiles true.
-func holdHeapFloor(floor uint64, done <-chan struct{}) {
+func steerCollector(floor uint64, done <-chan struct{}) {
 	defer debug.SetGCPercent(100)
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/globals:bytes"}}
 	collected := make(chan struct{}, 1)
@@ -70,12 +74,12 @@ func holdHeapFloor(floor uint64, done <-chan struct{}) {
 }
 
 // gcPercent solves the runtime's target, live + (live+roots) × percent/100, for
-// the floor. It never goes below the default of 100, and moves in steps because
-// each change stops the world.
+// the floor or for the headroom. It moves in steps because each change stops the world.
 func gcPercent(floor, live, roots uint64) int {
-	const step = 50
+	const step, fineStep = 50, 10
 	if live >= floor {
-		return 100
+		percent := int(headroomBytes * 100 / max(live, 1))
+		return min(max(50, (percent+fineStep/2)/fineStep*fineStep), 100)
 	}
 	percent := min((floor-live)*100/max(live+roots, 1), floor*100/runtimeFloorBytes)
 	return max(100, int(percent)/step*step)

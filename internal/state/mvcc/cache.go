@@ -74,7 +74,7 @@ func (w *Writer) warm() error {
 		}
 		full = w.cacheRoom() < int64(len(row.kv.value))+unpackedKeyBytes*cowtree.LeafWidth
 		if !full {
-			w.replace(r, newRecord(&row.kv, row.at.Sub, len(row.encoded)))
+			w.replace(r, r.withValue(row.encoded))
 		}
 	})
 	c.warmFrom = next

@@ -31,44 +31,68 @@ func (l *loader) whole(r record) record {
 		return r
 	}
 	var row eventRow
-	if !l.loadVersion(r, &row) {
+	if !l.load(r.metadata().at, &row) {
 		return r
 	}
-	return newRecord(&row.kv, r.sub(), r.wholeSize())
-}
-
-// borrow is whole without the copy. It returns an encoded KeyValue that is valid
-// until the next call.
-func (l *loader) borrow(r record) []byte {
-	var row eventRow
-	if !l.loadVersion(r, &row) {
-		return r.encoded()
-	}
-	return row.encoded
-}
-
-// loadVersion is load for the change that made a record.
-func (l *loader) loadVersion(r record, row *eventRow) bool {
-	if !l.load(r.metadata().at, row) {
-		return false
-	}
-	if r.Compare(row.kv.key) != 0 || len(row.encoded) != r.wholeSize() {
+	if !row.made(r) {
 		l.err = damaged(l.rowKey)
-		return false
+		return r
 	}
-	if l.offers != nil && l.offers.missed(row.at, r.wholeSize()) {
-		l.offers.add(newRecord(&row.kv, r.sub(), r.wholeSize()))
+	l.noteMiss(r, row.encoded)
+	return r.withValue(row.encoded)
+}
+
+// fetch is whole for many records at once, which lets the store read them side by
+// side. It returns their encoded KeyValues. Those that it loads lie in buffer, which
+// must have room for missingBytes of each.
+func (l *loader) fetch(records []record, buffer []byte) [][]byte {
+	kvs := make([][]byte, len(records))
+	var missed []int
+	for i, r := range records {
+		if r.isWhole() {
+			kvs[i] = r.encoded()
+		} else {
+			kvs[i] = buffer[:0:r.wholeSize()]
+			buffer = buffer[r.wholeSize():]
+			missed = append(missed, i)
+		}
 	}
-	return true
+	if len(missed) == 0 || !l.open() {
+		return kvs
+	}
+
+	rowKeys := make([][]byte, len(missed))
+	space := make([]byte, len(missed)*eventKeyBytes)
+	for m, i := range missed {
+		rowKeys[m] = appendEventKey(space[m*eventKeyBytes:][:0], records[i].metadata().at)
+	}
+	l.it.FindEach(rowKeys, func(m int, value []byte) {
+		i := missed[m]
+		var row eventRow
+		if row.parse(rowKeys[m], value) == nil && row.made(records[i]) {
+			kvs[i] = append(kvs[i], row.encoded...)
+		}
+	})
+	for _, i := range missed {
+		if len(kvs[i]) > 0 {
+			l.noteMiss(records[i], kvs[i])
+		} else {
+			kvs[i] = l.whole(records[i]).encoded() // This finds out what is wrong.
+		}
+	}
+	return kvs
+}
+
+func (l *loader) noteMiss(r record, encoded []byte) {
+	if l.offers != nil && l.offers.missed(r.metadata().at, len(encoded)) {
+		l.offers.add(r.withValue(encoded))
+	}
 }
 
 // load reads the change at a position, and reports whether it could. The row is
 // valid until the next call.
 func (l *loader) load(at Position, row *eventRow) bool {
-	if l.it == nil && l.err == nil {
-		l.it, l.err = l.store.Scan([]byte{store.EventRows}, []byte{store.EventRows + 1})
-	}
-	if l.err != nil {
+	if !l.open() {
 		return false
 	}
 	l.rowKey = appendEventKey(l.rowKey[:0], at)
@@ -76,6 +100,14 @@ func (l *loader) load(at Position, row *eventRow) bool {
 		l.err = row.parse(l.rowKey, l.it.Value())
 	} else {
 		l.err = l.explainMissing()
+	}
+	return l.err == nil
+}
+
+// open reports whether the loader can still read.
+func (l *loader) open() bool {
+	if l.it == nil && l.err == nil {
+		l.it, l.err = l.store.Scan([]byte{store.EventRows}, []byte{store.EventRows + 1})
 	}
 	return l.err == nil
 }

@@ -3,6 +3,7 @@ package mvcc
 import (
 	"bytes"
 	"encoding/binary"
+	"slices"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -175,6 +176,19 @@ func (r record) cachedBytes() int64 {
 		return 0
 	}
 	return int64(len(r.fields().value))
+}
+
+// missingBytes returns the size of the encoded KeyValue if that has to be loaded, and otherwise zero.
+func (r record) missingBytes() int {
+	if r.isWhole() {
+		return 0
+	}
+	return r.wholeSize()
+}
+
+// withValue returns the record with a copy of its whole encoded KeyValue.
+func (r record) withValue(encoded []byte) record {
+	return slices.Concat(encoded, r[len(r)-trailerBytes:])
 }
 
 func (r record) withoutValue() record {

@@ -30,7 +30,10 @@ type Position struct {
 	Sub      uint32
 }
 
-const positionBytes = 8 + 4
+const (
+	positionBytes = 8 + 4
+	eventKeyBytes = 1 + positionBytes
+)
 
 // Compare is negative, zero or positive as p is before, at or after o.
 func (p Position) Compare(o Position) int {
@@ -155,12 +158,17 @@ func (e *eventRow) parse(rowKey, value []byte) error {
 	if ok {
 		e.kv, ok = parseKeyValue(e.encoded)
 	}
-	if !ok || len(e.kv.key) == 0 || len(rowKey) != 1+positionBytes {
+	if !ok || len(e.kv.key) == 0 || len(rowKey) != eventKeyBytes {
 		return damaged(rowKey)
 	}
 	e.at = parsePosition(rowKey[1:])
 	e.deleted = deleted != 0
 	return nil
+}
+
+// made reports whether the change has the key and size of a record.
+func (e *eventRow) made(r record) bool {
+	return r.Compare(e.kv.key) == 0 && len(e.encoded) == r.wholeSize()
 }
 
 // totals is what the rows do not show at a glance.

@@ -150,23 +150,22 @@ func (s *Selection) Next(maxBytes int) ([][]byte, error) {
 	if maxBytes > 0 {
 		capacity = min(capacity, 1024)
 	}
-	page := make([][]byte, 0, capacity)
-	total := 0
+	records := make([]record, 0, capacity)
+	var total, missing int
 	var following record
 	for r := range s.records() {
-		size := s.size(r)
-		if maxBytes > 0 && total+size > maxBytes && len(page) > 0 {
+		if s.keysOnly {
+			r = s.keyOnlyRecord(r)
+		}
+		if maxBytes > 0 && total+r.wholeSize() > maxBytes && len(records) > 0 {
 			following = r
 			break
 		}
-		total += size
-		if s.keysOnly {
-			kv := s.keyOnly(r)
-			page = append(page, kv.appendTo(make([]byte, 0, kv.size())))
-		} else {
-			page = append(page, s.values.whole(r).encoded())
-		}
+		total += r.wholeSize()
+		missing += r.missingBytes()
+		records = append(records, r)
 	}
+	page := s.values.fetch(records, make([]byte, missing))
 	if err := s.values.close(); err != nil {
 		return nil, err
 	}
@@ -176,30 +175,6 @@ func (s *Selection) Next(maxBytes int) ([][]byte, error) {
 		s.storedBytes = max(s.storedBytes-int64(total), 0)
 	}
 	return page, nil
-}
-
-// Each shows visit all the encoded mvccpb.KeyValues that are left, until it returns
-// false. One that is borrowed is valid only during the call. It must be the last
-// use of the selection.
-func (s *Selection) Each(visit func(kv []byte, borrowed bool) bool) error {
-	var buffer []byte
-	for r := range s.records() {
-		var more bool
-		switch {
-		case s.keysOnly:
-			kv := s.keyOnly(r)
-			buffer = kv.appendTo(buffer[:0])
-			more = visit(buffer, true)
-		case r.isWhole():
-			more = visit(r.encoded(), false)
-		default:
-			more = visit(s.values.borrow(r), true)
-		}
-		if !more {
-			break
-		}
-	}
-	return s.values.close()
 }
 
 func (s *Selection) response(revision int64) (*pb.RangeResponse, error) {
@@ -277,4 +252,9 @@ func (s *Selection) keyOnly(r record) keyValue {
 		kv.lease = 0
 	}
 	return kv
+}
+
+func (s *Selection) keyOnlyRecord(r record) record {
+	kv := s.keyOnly(r)
+	return newRecord(&kv, r.sub(), kv.size())
 }

@@ -1,6 +1,8 @@
 package pebblestore
 
 import (
+	"syscall"
+
 	"github.com/cockroachdb/pebble/v2"
 )
 
@@ -26,6 +28,7 @@ func pebbleOptions(o Options, h *health, listener *pebble.EventListener, merges 
 		FS:                 disk{o.FS, h},
 		ErrorIfNotExists:   o.MustExist,
 		FormatMajorVersion: formatVersion,
+		MaxOpenFiles:       maxOpenFiles(),
 		DisableWAL:         true,
 		// Pebble takes its write buffers out of the cache's size.
 		CacheSize:                   cacheBytes,
@@ -39,6 +42,9 @@ func pebbleOptions(o Options, h *health, listener *pebble.EventListener, merges 
 		EventListener:         listener,
 	}
 	options.Levels[0].BlockSize = 8 << 10
+	// A block that is this many percent full takes no row that would overfill it. A
+	// read of one large value then fetches no other.
+	options.Levels[0].BlockSizeThreshold = 40
 	for level := range options.TargetFileSizes {
 		size := int64(topFileBytes) << max(level-1, 0)
 		if o.ReserveBytes > 0 {
@@ -55,6 +61,15 @@ func pebbleOptions(o Options, h *health, listener *pebble.EventListener, merges 
 	options.Experimental.ReadSamplingMultiplier = -1
 	options.EnsureDefaults()
 	return options
+}
+
+// maxOpenFiles is three quarters of the descriptors that the server keeps from its
+// clients. That holds about 36 GB of tables open, and a read of one that is not
+// costs several times as much.
+func maxOpenFiles() int {
+	files := syscall.Rlimit{Cur: 1024}
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) // Only a bad argument makes it fail.
+	return int(min(files.Cur/2, 4096) * 3 / 4)
 }
 
 // scheduler lets Pebble run one merge at a time, and none until it has opened.

@@ -89,10 +89,6 @@ func (i *iterator) SeekLT(key []byte) bool { return i.err == nil && i.arrive(i.i
 func (i *iterator) Key() []byte            { return i.it.Key() }
 func (i *iterator) Value() []byte          { return i.value }
 
-// Find opens only the files whose keys span the one wanted, where a seek would read
-// a block in each level. To Pebble, a key's prefix is all of it.
-func (i *iterator) Find(key []byte) bool { return i.err == nil && i.arrive(i.it.SeekPrefixGE(key)) }
-
 func (i *iterator) arrive(valid bool) bool {
 	switch {
 	case i.store.users.Load()&closedBit != 0:

@@ -15,6 +15,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tenure-db/tenure/internal/storage/store"
 	"github.com/tenure-db/tenure/internal/wake"
@@ -74,6 +75,7 @@ type Store struct {
 	garbageAdded wake.Signal
 	crowded      atomic.Bool
 
+	helpers  *semaphore.Weighted // See FindEach.
 	stagings atomic.Uint64
 	workers  sync.WaitGroup
 }
@@ -90,7 +92,7 @@ func Open(dir string, o Options) (*Store, error) {
 	}
 	o.Logger = o.Logger.With("dir", dir)
 	s := &Store{
-		dir: dir, health: newHealth(o), flushed: wake.NewSignal(),
+		dir: dir, health: newHealth(o), helpers: semaphore.NewWeighted(maxHelpers), flushed: wake.NewSignal(),
 		idle: wake.NewSignal(), filesChanged: wake.NewSignal(), statsLoaded: wake.NewSignal(), garbageAdded: wake.NewSignal(),
 	}
 	if err := s.start(o); err != nil {

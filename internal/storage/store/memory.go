@@ -124,6 +124,14 @@ func (it *memoryIterator) Find(key []byte) bool {
 	return it.SeekGE(key) && bytes.Equal(it.Key(), key)
 }
 
+func (it *memoryIterator) FindEach(keys [][]byte, found func(int, []byte)) {
+	for index, key := range keys {
+		if it.Find(key) {
+			found(index, it.Value())
+		}
+	}
+}
+
 type memoryBatch struct {
 	store  *Memory
 	writes []func(*cowtree.Tree[[]byte, row])

@@ -51,6 +51,10 @@ type Iterator interface {
 	// Find moves to the row with exactly this key, which must be within the bounds.
 	// It costs much less than a seek, but Next may not follow it.
 	Find(key []byte) bool
+	// FindEach is Find for many keys. It calls found for those that have a row, in
+	// any order and perhaps from several goroutines at once, and leaves the
+	// iterator unpositioned.
+	FindEach(keys [][]byte, found func(index int, value []byte))
 	Key() []byte
 	Value() []byte
 	// Close returns the error that ended the walk early, if one did.

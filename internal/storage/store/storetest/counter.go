@@ -33,6 +33,11 @@ func (it countingIterator) SeekGE(key []byte) bool { return it.count(it.Iterator
 func (it countingIterator) SeekLT(key []byte) bool { return it.count(it.Iterator.SeekLT(key)) }
 func (it countingIterator) Find(key []byte) bool   { return it.count(it.Iterator.Find(key)) }
 
+func (it countingIterator) FindEach(keys [][]byte, found func(int, []byte)) {
+	it.rows.Add(int64(len(keys)))
+	it.Iterator.FindEach(keys, found)
+}
+
 func (it countingIterator) count(valid bool) bool {
 	it.rows.Add(1)
 	return valid

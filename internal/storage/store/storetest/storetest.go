@@ -4,6 +4,7 @@ package storetest
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -21,6 +22,7 @@ func Run(t *testing.T, open Open) {
 		"a range is deleted in its place in the batch":   rangesAreDeletedInOrder,
 		"an empty value is not a missing row":            emptyValuesExist,
 		"an iterator keeps to its bounds":                iteratorsKeepBounds,
+		"many keys are found at once":                    manyKeysAreFound,
 		"readers keep the moment at which they opened":   readersAreIsolated,
 		"a crash keeps what was flushed":                 crashKeepsFlushed,
 		"a replacement switches everything, durably":     replacementSwitches,
@@ -149,6 +151,30 @@ func iteratorsKeepBounds(t *testing.T, s store.Store, _ func() store.Store) {
 		expect(t, "Find "+key, at(it.Find([]byte(key))), want)
 	}
 	expect(t, "walk", drain(t, it), "b= d=")
+}
+
+func manyKeysAreFound(t *testing.T, s store.Store, _ func() store.Store) {
+	const count = 1009
+	var keys [][]byte
+	var rows, want []string
+	for i := range count {
+		key := fmt.Sprintf("e%d", i*7%count)
+		keys = append(keys, []byte(key))
+		want = append(want, "")
+		if i%3 != 0 {
+			rows = append(rows, key+"=of "+key)
+			want[i] = "of " + key
+		}
+	}
+	Write(t, s, rows...)
+	must(t, s.Flush())
+	it, err := s.Scan([]byte("e"), []byte("f"))
+	must(t, err)
+	Write(t, s, "e0=too late")
+	got := make([]string, count)
+	it.FindEach(keys, func(i int, value []byte) { got[i] += string(value) })
+	must(t, it.Close())
+	expect(t, "values", strings.Join(got, ","), strings.Join(want, ","))
 }
 
 func readersAreIsolated(t *testing.T, s store.Store, _ func() store.Store) {
