@@ -92,6 +92,9 @@ export async function examine(redraw, forced) {
 
 const tones = {ok: 'good', finding: 'bad', inconclusive: 'warn', 'not measured': 'warn'};
 
+// A line must not break at the hyphens of a flag.
+const advice = text => text.split(/(--[\w-]+)/).map((part, i) => i % 2 ? h('code', {class: 'flag'}, part) : part);
+
 function checks(report) {
   const found = report.checks.filter(c => c.verdict === 'finding');
   const others = report.checks.filter(c => c.verdict !== 'finding');
@@ -99,7 +102,7 @@ function checks(report) {
   const passed = others.filter(c => c.verdict === 'ok').length;
   return [
     h('div', null, found.length === 0 && note(unsure ? 'Nothing found, but not everything could be measured.' : 'Nothing needs attention.'),
-      found.map(c => h('div', {class: 'finding'}, h('h3', null, c.name), c.evidence.map(line => h('p', null, line)), h('p', {class: 'muted'}, c.advice)))),
+      found.map(c => h('div', {class: 'finding'}, h('h3', null, c.name), c.evidence.map(line => h('p', null, line)), h('p', {class: 'muted'}, advice(c.advice ?? ''))))),
     h('details', null, h('summary', null, `${format.count(passed, 'check')} passed` + (unsure ? `, ${unsure} not measured` : '')), table([
       {title: 'Check', cell: c => c.name},
       {title: 'Verdict', cell: c => badge(tones[c.verdict] ?? '', c.verdict)},
