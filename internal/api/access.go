@@ -8,7 +8,6 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
 	"github.com/tenure-db/tenure/internal/api/backend"
@@ -65,7 +64,8 @@ type token struct {
 var errWouldWait = errors.New("the token is ahead of this member")
 
 // tokenOf finds a call's token, and verifies it if that takes no waiting.
-func (a *access) tokenOf(ctx context.Context, md metadata.MD) token {
+func (a *access) tokenOf(ctx context.Context) token {
+	md := backend.Metadata(ctx)
 	for _, key := range [...]string{rpctypes.TokenFieldNameGRPC, rpctypes.TokenFieldNameSwagger} {
 		values := md[key]
 		if len(values) == 0 {

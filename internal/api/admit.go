@@ -8,9 +8,9 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	"google.golang.org/grpc/metadata"
 
 	"github.com/tenure-db/tenure/internal/api/adminpb"
+	"github.com/tenure-db/tenure/internal/api/backend"
 )
 
 // admit makes the checks that come before any call, and sets its caller. A
@@ -42,5 +42,5 @@ func learnerServes(method string, request any) bool {
 }
 
 func requiresLeader(ctx context.Context) bool {
-	return slices.Contains(metadata.ValueFromIncomingContext(ctx, rpctypes.MetadataRequireLeaderKey), rpctypes.MetadataHasLeader)
+	return slices.Contains(backend.Metadata(ctx)[rpctypes.MetadataRequireLeaderKey], rpctypes.MetadataHasLeader)
 }

@@ -9,7 +9,6 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/tenure-db/tenure/internal/api/backend"
@@ -128,23 +127,22 @@ func (c *call) identifyClient() error {
 	}
 	c.client = conn.Client()
 	c.ticket = ticket
-	md := backend.Metadata(c.ctx.Context)
-	c.token = c.api.access.tokenOf(&c.ctx, md)
+	c.token = c.api.access.tokenOf(&c.ctx)
 	if user := c.token.caller.User; user != "" {
 		c.client.Name = user
 	}
 	c.identity = conn.Identity()
 	c.identity.User = c.token.caller.User
-	c.identity.Agent = c.userAgent(md)
+	c.identity.Agent = c.userAgent()
 	c.loan.Init(c.api.budgets.calls, c.client)
 	return nil
 }
 
-func (c *call) userAgent(md metadata.MD) string {
+func (c *call) userAgent() string {
 	if c.ticket != nil {
 		return c.ticket.Agent
 	}
-	if agents := md["user-agent"]; len(agents) > 0 {
+	if agents := backend.Metadata(c.ctx.Context)["user-agent"]; len(agents) > 0 {
 		return agents[0]
 	}
 	return ""
