@@ -168,6 +168,26 @@ func TestUIHasOnlyTheOperatorsRights(t *testing.T) {
 	}
 }
 
+func TestUIKeepsItsDoctorWhenTheOnlyMemberThatItWasGivenIsDown(t *testing.T) {
+	t.Parallel()
+	c := testbed.Start(t, testbed.Options{Size: 3})
+	given := c.Members[0]
+	p := startUI(t, c.EtcdctlFlags(given.ClientURL)...)
+	says := func(path string, texts ...string) {
+		t.Helper()
+		testbed.Eventually(t, path, func() error {
+			_, body := p.get(path)
+			if slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(body, text) }) {
+				return errors.New(body)
+			}
+			return nil
+		})
+	}
+	says("overview", `"leader":true`)
+	given.Kill()
+	says("doctor?again", `"name":"members","verdict":"finding"`, given.ClientURL+": dial tcp", `"name":"alarms","verdict":"ok"`)
+}
+
 // A learner takes no password, so its connection cannot log in again by itself.
 func TestUIStillSeesALearnerAfterItsTokenHasLapsed(t *testing.T) {
 	t.Parallel()

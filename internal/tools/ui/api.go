@@ -43,7 +43,9 @@ func (s *Server) api() http.Handler {
 		})
 	}
 	route("overview", func(ctx context.Context, _ *query) (any, error) { return s.members.look(ctx), nil })
-	route("doctor", func(ctx context.Context, q *query) (any, error) { return s.doctor.findings(ctx, q.Has("again")) })
+	route("doctor", func(ctx context.Context, q *query) (any, error) {
+		return s.doctor.findings(ctx, s.members.look(ctx).answering, q.Has("again"))
+	})
 	route("activity", s.activity)
 	route("leases", s.leases)
 	route("lease", s.lease)

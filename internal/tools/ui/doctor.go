@@ -31,14 +31,34 @@ func newExaminer(targets []probe.Target, access probe.Access) *examiner {
 	return &examiner{options: doctor.Options{Targets: targets, Access: access, Discover: true, SkipHash: true, PrefixDepth: 2}}
 }
 
-func (e *examiner) findings(ctx context.Context, again bool) (*findings, error) {
+// startingAt returns options that begin with the members that answer, since those
+// that the operator named may be the ones that are down. Doctor finds the rest.
+func (e *examiner) startingAt(answering []string) doctor.Options {
+	o := e.options
+	if len(answering) == 0 {
+		return o
+	}
+	o.Targets = nil
+	for _, endpoint := range answering {
+		target := probe.Target{Endpoint: endpoint}
+		for _, named := range e.options.Targets {
+			if named.Endpoint == endpoint {
+				target = named // It may have a URL for metrics.
+			}
+		}
+		o.Targets = append(o.Targets, target)
+	}
+	return o
+}
+
+func (e *examiner) findings(ctx context.Context, answering []string, again bool) (*findings, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.latest != nil && !again && time.Since(e.latest.Time) < findingsLife {
 		return e.latest, nil
 	}
 	e.latest = nil
-	report, err := doctor.Examine(ctx, e.options)
+	report, err := doctor.Examine(ctx, e.startingAt(answering))
 	if err != nil {
 		return nil, err
 	}

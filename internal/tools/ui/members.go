@@ -32,6 +32,8 @@ type overview struct {
 
 	// source is the best member to read from. It has no Member if all are down.
 	source inspect.Source
+	// answering holds the endpoints at which members answered.
+	answering []string
 }
 
 type member struct {
@@ -205,6 +207,7 @@ func (o *overview) compare(listed []probe.Listed) {
 		if m.status == nil {
 			continue
 		}
+		o.answering = append(o.answering, listed[i].Conn.Endpoint)
 		m.Leader = m.status.Leader == listed[i].ID && m.status.RaftTerm == term
 		m.Lag = committed - min(m.status.RaftAppliedIndex, committed)
 		if rank := m.rank(); rank > best {
