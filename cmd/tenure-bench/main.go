@@ -60,6 +60,7 @@ func newCommand() *cobra.Command {
 	f.StringArrayVar(&o.Flags, "server-flag", nil, "flag for every member; may be repeated")
 	f.StringVar(&o.Dir, "dir", "", "directory on the disk to measure (default the temporary directory)")
 	f.StringVar(&o.ProfileDir, "profile", "", "directory for each member's CPU profile in each workload")
+	f.StringVar(&o.KubeAPIServer, "kube-apiserver", "kube-apiserver", "program for the scenario kube")
 	f.StringVar(&c.chart, "chart", "", "file for an SVG chart of the workloads' ratios")
 	return cmd
 }

@@ -53,7 +53,7 @@ func StartKube(t testing.TB, c *Cluster, flags ...string) *Kube {
 	if c.CA != nil {
 		args = append(args, "--etcd-cafile="+c.CA.File, "--etcd-certfile="+c.ClientCert.CertFile, "--etcd-keyfile="+c.ClientCert.KeyFile)
 	}
-	k.Process = Launch(t, Command(installed(t, "TESTBED_KUBE_APISERVER"), append(args, flags...)...))
+	k.Process = Launch(t, Command(KubeAPIServer(t), append(args, flags...)...))
 	for _, path := range []string{"/readyz", "/api/v1/namespaces/default"} {
 		k.await("kube-apiserver's "+path, func(ctx context.Context) error {
 			return k.Do(ctx, http.MethodGet, path, "", nil)

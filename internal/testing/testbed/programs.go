@@ -51,6 +51,9 @@ func Etcdutl(t testing.TB) string { t.Helper(); return built(t, etcdutl) }
 // with the build tag "clients" may call it.
 func Etcd34(t testing.TB) string { t.Helper(); return installed(t, "TESTBED_ETCD34") }
 
+// KubeAPIServer returns $TESTBED_KUBE_APISERVER. Only tests with the build tag "clients" may call it.
+func KubeAPIServer(t testing.TB) string { t.Helper(); return installed(t, "TESTBED_KUBE_APISERVER") }
+
 func installed(t testing.TB, variable string) string {
 	t.Helper()
 	path := os.Getenv(variable)

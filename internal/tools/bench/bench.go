@@ -36,6 +36,8 @@ type Options struct {
 	Dir string
 	// ProfileDir, if set, gets a CPU profile of each member for each workload.
 	ProfileDir string
+	// KubeAPIServer is the program that the scenario "kube" runs.
+	KubeAPIServer string
 	// Progress gets a line for each run. It must not be nil.
 	Progress io.Writer
 }

@@ -13,6 +13,12 @@ import (
 	"time"
 )
 
+// The files that mutualTLS writes.
+const (
+	certName = "cert.pem"
+	keyName  = "key.pem"
+)
+
 // mutualTLS writes one throwaway certificate into dir, to serve as authority,
 // server and client. It returns the clients' settings and the members' flags.
 func mutualTLS(dir string) (*tls.Config, []string, error) {
@@ -31,17 +37,17 @@ func mutualTLS(dir string) (*tls.Config, []string, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
+	keyDER, err := x509.MarshalECPrivateKey(key)
 	if err != nil {
 		return nil, nil, err
 	}
 	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER})
-	certFile := filepath.Join(dir, "cert.pem")
-	keyFile := filepath.Join(dir, "key.pem")
+	certFile := filepath.Join(dir, certName)
+	keyFile := filepath.Join(dir, keyName)
 	if err := os.WriteFile(certFile, certPEM, 0o600); err != nil {
 		return nil, nil, err
 	}
-	if err := os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600); err != nil {
+	if err := os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER}), 0o600); err != nil {
 		return nil, nil, err
 	}
 	roots := x509.NewCertPool()

@@ -33,15 +33,21 @@ type run struct {
 	scale      float64
 	label      string
 	profileDir string
+	// dir is removed when the run ends.
+	dir           string
+	kubeAPIServer string
 }
 
 func runOnce(ctx context.Context, s Scenario, o Options, server Server, members int, label string) (figures []figure, err error) {
-	r := &run{duration: cmp.Or(o.Duration, s.duration), scale: cmp.Or(o.Scale, 1), label: label, profileDir: o.ProfileDir}
 	dir, err := os.MkdirTemp(o.Dir, "tenure-bench-")
 	if err != nil {
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
+	r := &run{
+		duration: cmp.Or(o.Duration, s.duration), scale: cmp.Or(o.Scale, 1),
+		label: label, profileDir: o.ProfileDir, dir: dir, kubeAPIServer: o.KubeAPIServer,
+	}
 
 	flags := slices.Concat(s.flags, o.Flags)
 	if o.ProfileDir != "" {

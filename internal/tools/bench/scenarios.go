@@ -87,6 +87,9 @@ func Scenarios() []Scenario {
 		{Name: "failover", Group: "operations", About: "Time from killing the leader until writes succeed, and until those in flight are answered",
 			measure: (*run).failover, members: three, rounds: 3, faults: true},
 
+		{Name: "kube", Group: "kubernetes", About: "Create, update, watch and list 50,000 objects of 4 KiB through a real API server; needs kube-apiserver",
+			measure: (*run).kube, members: one, rounds: 1, tls: true},
+
 		{Name: "overload", Group: "overload", About: "Writes of 256 KiB at five times what syncs of 300 ms allow, for five minutes; needs strace",
 			measure: (*run).overload, members: one, rounds: 1, duration: 5 * time.Minute, flags: overloadFlags},
 	}
