@@ -195,7 +195,7 @@ func (l *Leader) answers(ctx context.Context, move *state.Move) bool {
 			return true
 		}
 		if last || l.member.Sleep(ctx, retryInterval) != nil {
-			return false
+			return ctx.Err() != nil // A leader that is stopping has learned nothing.
 		}
 	}
 }
