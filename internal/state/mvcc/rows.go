@@ -1,6 +1,7 @@
 package mvcc
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
@@ -79,15 +80,19 @@ func parseKeyRowKey(buffer, rowKey []byte) (key []byte, p Position, ok bool) {
 	if end < 2 || rowKey[0] != store.KeyRows || rowKey[end] != 0 || rowKey[end+1] != 1 {
 		return nil, p, false
 	}
-	for i := 1; i < end; i++ {
-		buffer = append(buffer, rowKey[i])
-		if rowKey[i] == 0 {
-			i++
-			if rowKey[i] != 0xff {
-				return nil, p, false
-			}
+	escaped := rowKey[1:end]
+	for {
+		zero := bytes.IndexByte(escaped, 0)
+		if zero < 0 {
+			break
 		}
+		if zero+1 == len(escaped) || escaped[zero+1] != 0xff {
+			return nil, p, false
+		}
+		buffer = append(buffer, escaped[:zero+1]...)
+		escaped = escaped[zero+2:]
 	}
+	buffer = append(buffer, escaped...)
 	return buffer, parsePosition(rowKey[end+2:]).inverted(), true
 }
 

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -52,6 +54,10 @@ func (r *run) putAll(ctx context.Context, n int, put func(i int) *pb.PutRequest)
 			txn.Success = append(txn.Success, putOp(put(i)))
 		}
 		resp, err := kv.Txn(ctx, txn)
+		for errors.Is(err, rpctypes.ErrGRPCRequestTooManyRequests) { // It has changed nothing.
+			_ = load.Sleep(ctx, 100*time.Millisecond)
+			resp, err = kv.Txn(ctx, txn)
+		}
 		if err != nil {
 			return fmt.Errorf("loading keys: %w", err)
 		}

@@ -21,6 +21,10 @@ func largeStore(n, valueBytes int) func(*run, context.Context) ([]figure, error)
 		if err != nil {
 			return nil, err
 		}
+		written, err := r.written()
+		if err != nil {
+			return nil, err
+		}
 		disk := r.cluster.Members[0].DiskBytes()
 		restart, err := r.restart(ctx, r.cluster.Members...)
 		if err != nil {
@@ -31,6 +35,7 @@ func largeStore(n, valueBytes int) func(*run, context.Context) ([]figure, error)
 		return []figure{
 			{"keys", float64(n)},
 			{"time to load, s", loading.Seconds()},
+			{"disk bytes written for each key", float64(written) / float64(n)},
 			{"disk, MiB", mebibytes(disk)},
 			{"resident after loading, MiB", mebibytes(loaded)},
 			{"peak resident while loading, MiB", mebibytes(peakLoading)},
