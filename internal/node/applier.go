@@ -21,8 +21,15 @@ type installJob struct {
 	done   chan struct{}
 }
 
-// backlogPoll is how soon an idle applier sweeps again after a backlog in the store.
-const backlogPoll = 100 * time.Millisecond
+const (
+	// backlogPoll is how soon an idle applier sweeps again after a backlog in the store.
+	backlogPoll = 100 * time.Millisecond
+	// A long sweep rests after each turn, unless entries come. Go gives a goroutine
+	// that never blocks 10 ms at a time, and while the store's merges fill the other
+	// cores, a write would wait that long at each of its steps.
+	sweepTurn = 2 * time.Millisecond
+	sweepRest = time.Millisecond
+)
 
 // always is a channel that never blocks a receiver.
 var always = func() chan struct{} {
@@ -36,6 +43,7 @@ var always = func() chan struct{} {
 func (n *Node) runApplier(a *replica.Applier) error {
 	var next <-chan struct{} = always
 	var retry <-chan time.Time
+	var turnBegan time.Time
 	apply := func(jobs []stateJob) error { return n.apply(a, jobs) }
 	for n.ctx.Err() == nil {
 		select {
@@ -44,6 +52,9 @@ func (n *Node) runApplier(a *replica.Applier) error {
 		case <-retry:
 		case <-n.ctx.Done():
 			return nil
+		}
+		if next != always {
+			turnBegan = time.Now()
 		}
 		if err := n.stateJobs.drain(apply); err != nil {
 			return err
@@ -64,8 +75,10 @@ func (n *Node) runApplier(a *replica.Applier) error {
 			n.publish(view, nil)
 			n.changed.Raise()
 		}
-		if more {
+		if more && time.Since(turnBegan) < sweepTurn {
 			next = always
+		} else if more {
+			retry = time.After(sweepRest)
 		}
 	}
 	return nil

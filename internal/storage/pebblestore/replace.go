@@ -99,6 +99,8 @@ func (r *staging) startFile() error {
 		return r.wrote(err)
 	}
 	r.paths = append(r.paths, path)
+	// A whole file that went to the disk at once would hold up the log's syncs.
+	file = vfs.NewSyncingFile(file, vfs.SyncingFileOptions{BytesPerSync: o.BytesPerSync})
 	// Level 1 is the first that compresses. The rows then need no more room here
 	// than they took on the sender's disk.
 	r.writer = sstable.NewWriter(objstorageprovider.NewFileWritable(file), o.MakeWriterOptions(1, formatVersion.MaxTableFormat()))
