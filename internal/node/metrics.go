@@ -124,6 +124,7 @@ func (n *Node) exportGauges() {
 	gauge("etcd_debugging_auth_revision", "The revision of the users and roles.", func() int64 { return int64(n.View().Auth.Revision()) })
 	gauge("tenure_state_disk_bytes", "Space that the state takes on disk.", n.store.DiskBytes)
 	gauge("tenure_value_cache_bytes", "Values held in memory.", func() int64 { return n.View().KV.CachedBytes() })
+	gauge("tenure_value_cache_offered_bytes", "Values that readers have loaded, on their way into the cache.", func() int64 { return n.View().KV.OfferedBytes() })
 	gauge("tenure_cached_revisions", "Past revisions whose keys are held in memory for paged lists.", func() int64 { return int64(n.View().KV.CachedRevisions()) })
 	gauge("tenure_cached_history_positions", "Places in the history remembered for paged lists and for watchers that are catching up.", func() int64 { return int64(n.View().KV.CachedPositions()) })
 	gauge("etcd_debugging_mvcc_keys_total", "Live keys.", func() int64 { return int64(n.View().KV.Len()) })

@@ -7,7 +7,8 @@ import (
 )
 
 const (
-	// The queue holds at most so many values, and so many bytes or one value more.
+	// The queue holds at most so many values, and so many bytes plus one value
+	// from each reader.
 	maxOffers     = 1024
 	maxOfferBytes = 4 << 20
 	// enoughOffers, or enoughOfferBytes, are worth publishing a view for. A value

@@ -64,6 +64,9 @@ func (v *View) LogicalBytes() int64 { return v.totals.written - v.totals.freed }
 // CachedBytes returns the size of the values held in memory.
 func (v *View) CachedBytes() int64 { return v.cachedBytes }
 
+// OfferedBytes returns the size of the values that wait to enter the cache.
+func (v *View) OfferedBytes() int64 { return max(v.caches.offers.queuedBytes.Load(), 0) }
+
 // CachedRevisions returns how many past revisions are held in memory for the
 // lists that are paging through them.
 func (v *View) CachedRevisions() int { return v.caches.trees.len() }

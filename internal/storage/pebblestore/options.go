@@ -64,7 +64,7 @@ func pebbleOptions(o Options, h *health, listener *pebble.EventListener, merges 
 }
 
 // maxOpenFiles is three quarters of the descriptors that the server keeps from its
-// clients. That holds about 36 GB of tables open, and a read of one that is not
+// clients. That holds about 35 GB of tables open, and a read of one that is not
 // costs several times as much.
 func maxOpenFiles() int {
 	files := syscall.Rlimit{Cur: 1024}
