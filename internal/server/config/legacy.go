@@ -59,7 +59,7 @@ var ignoredSettings = []ignoredGroup{
 
 const (
 	noDiscovery = "Tenure has no discovery service; use --initial-cluster or --discovery-srv"
-	noProxy     = "Tenure cannot run as a proxy; point clients at the members"
+	noProxy     = "a member cannot run as a proxy; point clients at the members"
 )
 
 // discoverySettings turn on etcd's discovery service. They stay in a unit file
