@@ -56,5 +56,8 @@ func writeCatalog(w io.Writer, catalog *archive.Catalog) {
 	for _, problem := range catalog.Problems {
 		fmt.Fprintln(w, "problem:", problem.Text)
 	}
+	for _, point := range catalog.Suspect {
+		fmt.Fprintf(w, "problem: the base at %s, or its segments, were found damaged: verify says where\n", point)
+	}
 	fmt.Fprintln(w, humanize.Bytes(uint64(catalog.Bytes)), "stored")
 }

@@ -69,7 +69,7 @@ func (s *script) segment(lease int64, granted ...etcdfile.Lease) {
 	})))
 	s.rows = slices.AppendSeq(s.rows, revision.Changes())
 	body := feed.AppendUpdate(nil, feed.Update{Revision: revision})
-	body = feed.AppendUpdate(body, feed.Update{Mark: &feed.Mark{Revision: h.Revision, Time: h.Marked, Granted: granted}})
+	body = feed.AppendUpdate(body, feed.Update{Mark: &feed.Mark{Revision: h.Revision, Time: h.Marked, Auth: h.Auth, Granted: granted}})
 	s.sum = s.write(fileName(segmentsFolder, h.Number), h, body)
 }
 
@@ -143,7 +143,7 @@ func TestPackingChangesNoPointEvenDuringARestore(t *testing.T) {
 	s.Progress = func(step string, _, _ int64) {
 		if step == "fetching segments" {
 			s.Progress = func(string, int64, int64) {}
-			must(0, pack(t.Context(), s.Target, s.catalog().segments))
+			must(pack(t.Context(), s.Target, s.catalog().segments))
 		}
 	}
 	if b := s.rebuild(Goal{}); b.Revision != s.last.Revision {
@@ -297,5 +297,114 @@ func TestATargetThatOverwritesIsRefused(t *testing.T) {
 	}}
 	if err := target.Check(t.Context(), careless); err == nil || !strings.Contains(err.Error(), "If-None-Match") {
 		t.Errorf("the check gave %v", err)
+	}
+}
+
+func (s *script) runner() *runner {
+	return &runner{RunOptions: RunOptions{Target: s.Target}, interval: time.Second, log: slog.New(slog.DiscardHandler), metrics: newMetrics(nil)}
+}
+
+func (s *script) spoil(name string) (mend func()) {
+	path := filepath.Join(s.dir, name)
+	good := must(os.ReadFile(path))
+	must(0, os.WriteFile(path, bytes.Replace(good, []byte("{"), []byte("["), 1), 0o600))
+	return func() { must(0, os.WriteFile(path, good, 0o600)) }
+}
+
+func TestAReplacedRunnerStopsEvenIfPackingHasFreedItsNumber(t *testing.T) {
+	s := newScript(t)
+	s.segments(5)
+	replaced := newWriter(s.runner(), s.last, s.sum, nil)
+	replaced.storedAt = time.Now().Add(-time.Hour)
+	s.segments(packSegments)
+	must(pack(t.Context(), s.Target, s.catalog().segments))
+	if err := replaced.store(t.Context(), false); !errors.Is(err, errReplaced) {
+		t.Errorf("its next segment gave %v", err)
+	}
+}
+
+func TestNothingReliesOnABaseThatVerifyFoundBad(t *testing.T) {
+	s := newScript(t)
+	for range 2 {
+		s.segments(2)
+		s.base()
+	}
+	must(s.Verify(t.Context()))
+	mend := s.spoil(pairName(partsFolder, 4, 0))
+	must(s.Verify(t.Context()))
+	if c := s.catalog(); c.currentBase() != nil || len(c.Suspect) != 1 || len(c.verified) != 1 {
+		t.Errorf("the catalog is %+v", c)
+	}
+	must(0, s.Target.Delete(t.Context(), fileName(verifiedFolder, 2)))
+	must(s.catalog().expire(t.Context(), s.Target, start.Add(time.Hour)))
+	s.rebuild(Goal{})
+
+	mend()
+	must(s.Verify(t.Context()))
+	if c := s.catalog(); c.currentBase() == nil || len(c.Suspect) > 0 {
+		t.Errorf("once it is mended, the catalog is %+v", c)
+	}
+}
+
+func TestDamageFoundWhilePackingCallsForANewBase(t *testing.T) {
+	s := newScript(t)
+	s.segments(1)
+	s.base()
+	s.segments(packSegments)
+	s.spoil(fileName(segmentsFolder, 7))
+	w := newWriter(s.runner(), s.last, s.sum, s.catalog().currentBase())
+	must(0, w.upkeep(t.Context()))
+	if c := s.catalog(); w.base.Load() != nil || len(c.Suspect) != 1 {
+		t.Errorf("the base is %v, and the suspects are %v", w.base.Load(), c.Suspect)
+	}
+	s.rebuild(Goal{Revision: 7})
+}
+
+func TestRetentionDuringVerifyIsNotDamage(t *testing.T) {
+	s := newScript(t)
+	for range 2 {
+		s.segments(2)
+		s.base()
+	}
+	s.Progress = func(string, int64, int64) { must(s.catalog().expire(t.Context(), s.Target, start.Add(time.Hour))) }
+	if v := must(s.Verify(t.Context())); len(v.Problems) > 0 || len(v.Bases) != 1 {
+		t.Errorf("the verdict is %+v", v)
+	}
+}
+
+func TestARunnerThatStartsOnAFullTargetFreesItOrNamesTheNewestPoint(t *testing.T) {
+	s := newScript(t)
+	for range 2 {
+		s.segments(2)
+		s.base()
+	}
+	r := s.runner()
+	r.Target = faulty{Target: s.Target, create: func(store func() error) error {
+		if len(s.catalog().bases) > 1 {
+			return syscall.ENOSPC
+		}
+		return store()
+	}}
+	if err := r.checkTarget(t.Context()); !errors.Is(err, syscall.ENOSPC) || !strings.Contains(err.Error(), "revision 5") {
+		t.Errorf("with no retention, the check gave %v", err)
+	}
+	r.Retention = time.Second
+	must(0, r.checkTarget(t.Context()))
+	if problems := s.catalog().Problems; len(problems) > 0 {
+		t.Errorf("the problems are %v", problems)
+	}
+}
+
+func TestARestoreWarnsIfAuthHadChangedSinceItsBase(t *testing.T) {
+	s := newScript(t)
+	s.segments(1)
+	s.base()
+	s.segments(1)
+	s.last.Auth = feed.Auth{Known: true, Revision: 2}
+	s.segments(1)
+	before := s.rebuild(Goal{Revision: 3}).Warnings
+	after := s.rebuild(Goal{}).Warnings
+	if len(before) > 0 || len(after) != 1 || !strings.Contains(after[0], "users and roles") {
+		t.Errorf("the warnings are %q and then %q", before, after)
 	}
 }

@@ -58,7 +58,9 @@ func (w *writer) takeBasesAndHashes(ctx context.Context, after uint64) {
 func (w *writer) whyBaseIsDue(stored segmentHeader) string {
 	switch base := w.base.Load(); {
 	case base == nil:
-		return "the newest segments have none"
+		return "the newest segments have no good one"
+	case base.Recipients != w.recipients:
+		return "the recipients have changed"
 	case stored.Auth.Known && stored.Auth != base.Auth && stored.Marked.After(base.Time):
 		return "users or roles have changed"
 	case time.Since(base.Time) > w.BaseInterval:
@@ -78,6 +80,7 @@ func (w *writer) takeBase(ctx context.Context, after segmentHeader, reason strin
 	base := Base{
 		Segment: after.Number, Point: Point{Revision: snapshot.Position.Revision, Time: roundUp(snapshot.Time)},
 		Span: after.Span, Timeline: after.Timeline, ClusterID: after.ClusterID, Auth: snapshot.Auth, Bytes: snapshot.Reader().Size(),
+		Recipients: w.recipients,
 	}
 	base.Parts, err = w.storeParts(ctx, base, snapshot.Reader())
 	if err != nil {

@@ -20,13 +20,15 @@ type Catalog struct {
 	Pending string `json:"pending,omitempty"`
 	// Problems are files that are missing or damaged.
 	Problems []Problem `json:"problems,omitempty"`
-	Bytes    int64     `json:"bytes"`
+	// Suspect are the bases in which, or in whose segments, damage was found earlier.
+	Suspect []Point `json:"suspect,omitempty"`
+	Bytes   int64   `json:"bytes"`
 
 	segments segmentFiles
 	covered  []numberedFile
 	// bases holds those that are whole, and the rest are the folders' files.
-	bases                               []Base
-	baseFiles, parts, verified, expired []numberedFile
+	bases                                        []Base
+	baseFiles, parts, verified, suspect, expired []numberedFile
 	// last is the newest segment that can be read, if there is one.
 	last *segment
 }
@@ -76,7 +78,10 @@ func readCatalog(ctx context.Context, t target.Target) (c *Catalog, err error) {
 	for _, folder := range []struct {
 		name  string
 		files *[]numberedFile
-	}{{basesFolder, &c.baseFiles}, {partsFolder, &c.parts}, {verifiedFolder, &c.verified}, {expiredFolder, &c.expired}} {
+	}{
+		{basesFolder, &c.baseFiles}, {partsFolder, &c.parts},
+		{verifiedFolder, &c.verified}, {suspectFolder, &c.suspect}, {expiredFolder, &c.expired},
+	} {
 		*folder.files, err = listNumbered(ctx, t, folder.name, 0)
 		if err != nil {
 			return nil, err
@@ -138,6 +143,9 @@ func (c *Catalog) readBases(ctx context.Context, t target.Target) error {
 		}
 		if err == nil {
 			c.bases = append(c.bases, base)
+		}
+		if err == nil && hasNumber(c.suspect, base.Segment) {
+			c.Suspect = append(c.Suspect, base.Point)
 		}
 		if err := c.note(file.first, err); err != nil {
 			return err
@@ -230,17 +238,25 @@ func (c *Catalog) addLoneBases() {
 	}
 }
 
-// Verified reports whether Verify has found a base and its segments good.
-func (c *Catalog) Verified(base Base) bool {
-	return slices.ContainsFunc(c.verified, func(f numberedFile) bool { return f.first == base.Segment })
-}
-
 // currentBase returns the newest base from which the last segment can be restored, or nil.
 func (c *Catalog) currentBase() *Base {
 	for _, span := range c.Spans {
-		if span.lastSegment == c.segments.head() {
-			return &span.Bases[len(span.Bases)-1]
+		base := &span.Bases[len(span.Bases)-1]
+		if span.lastSegment == c.segments.head() && !hasNumber(c.suspect, base.Segment) {
+			return base
 		}
 	}
 	return nil
+}
+
+// basesNeeding returns the bases that a segment belongs with. The one that names a base belongs with two.
+func (c *Catalog) basesNeeding(segment uint64) (bases []Base) {
+	for _, span := range c.Spans {
+		for i, base := range span.Bases {
+			if base.Segment <= segment && segment <= span.endOfBase(i) {
+				bases = append(bases, base)
+			}
+		}
+	}
+	return bases
 }

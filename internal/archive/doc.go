@@ -15,6 +15,7 @@
 //	parts/N-I      a piece of the snapshot that was taken after segment N
 //	bases/N        that base's description, written once it is whole
 //	verified/N     says that Verify found that base and its segments good
+//	suspect/N      says that they were found damaged, so that nothing relies on them
 //	expired/N      says that retention has deleted segments below N
 //
 // A runner keeps no state outside the target, and needs no private key. A reader

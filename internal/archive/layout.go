@@ -19,6 +19,7 @@ const (
 	partsFolder    = "parts"
 	basesFolder    = "bases"
 	verifiedFolder = "verified"
+	suspectFolder  = "suspect"
 	expiredFolder  = "expired"
 )
 
@@ -83,6 +84,8 @@ type Base struct {
 	// Bytes is the snapshot's size before compression.
 	Bytes int64 `json:"bytes"`
 	Parts int   `json:"parts"`
+	// Recipients is a fingerprint of the keys that it is encrypted for, if any.
+	Recipients string `json:"recipients,omitempty"`
 }
 
 // partHeader keeps a part from passing for another.
@@ -103,6 +106,10 @@ type numberedFile struct {
 	name        string
 	first, last uint64
 	size        int64
+}
+
+func hasNumber(files []numberedFile, n uint64) bool {
+	return slices.ContainsFunc(files, func(f numberedFile) bool { return f.first == n })
 }
 
 // listNumbered lists a folder from the number from on. It ignores files that are not ours.
@@ -136,6 +143,7 @@ type segmentFiles []numberedFile
 // replaced and found an old number free.
 func listSegments(ctx context.Context, t target.Target) (files segmentFiles, covered []numberedFile, err error) {
 	all, err := listNumbered(ctx, t, segmentsFolder, 0)
+	all = slices.DeleteFunc(all, func(f numberedFile) bool { return f.first == 0 || f.first > f.last })
 	slices.SortFunc(all, func(a, b numberedFile) int {
 		return cmp.Or(cmp.Compare(a.first, b.first), cmp.Compare(b.last, a.last))
 	})
@@ -196,6 +204,10 @@ func parseSegments(file numberedFile, data []byte) (segments []segment, err erro
 			return segments, damagedf("%s holds segment %d in place of %d", file.name, s.Number, number)
 		}
 		segments = append(segments, s)
+	}
+	// In a pack, these bytes would spoil the segment that follows.
+	if len(data) > 0 {
+		return segments[:len(segments)-1], damagedf("%s has extra bytes at its end", file.name)
 	}
 	return segments, nil
 }

@@ -37,6 +37,8 @@ type Rebuilt struct {
 	history *history
 	live    *liveRows
 	leases  map[int64]int64
+	// staleAuth means that users or roles changed between the base and the point.
+	staleAuth bool
 }
 
 // Rebuild fetches and checks all that a point needs. If a base cannot be read,
@@ -78,7 +80,7 @@ func (r *Reader) Rebuild(ctx context.Context, goal Goal) (*Rebuilt, error) {
 	}
 	if errors.Is(fault, ErrKey) {
 		// The other spans most likely need the same key.
-		return nil, fault
+		return nil, fmt.Errorf("%w; with the right key, the good points are from %s to %s", fault, span.From, span.To)
 	}
 	return nil, goal.withNearest(fault, good)
 }
@@ -103,6 +105,7 @@ func (r *Reader) replay(ctx context.Context, h *history, listed segmentFiles, sp
 		}
 		marked.Advance(feed.Update{Mark: mark})
 		b.Point = point
+		b.staleAuth = mark.Auth.Known && mark.Auth != h.base.Auth && mark.Time.After(h.base.Time)
 		return nil
 	})
 	// A fault beyond the goal does not matter.
@@ -145,6 +148,8 @@ func (b *Rebuilt) completeLeases(known []etcdfile.Lease) {
 func (b *Rebuilt) warn(catalog *Catalog, goal Goal, skipped error) {
 	if skipped != nil {
 		b.Warnings = append(b.Warnings, fmt.Sprintf("an earlier base was used, with its users and roles, because %v", skipped))
+	} else if b.staleAuth {
+		b.Warnings = append(b.Warnings, fmt.Sprintf("users and roles are as they were at %s, and had changed by this point", b.history.base.Point))
 	}
 	if goal.isNewest() && catalog.Pending != "" {
 		b.Warnings = append(b.Warnings, "later changes cannot be restored until they have a base, because "+catalog.Pending)

@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 	"sync"
 
 	"filippo.io/age"
@@ -83,6 +85,20 @@ func encodeRecord(header any, body []byte, recipients []age.Recipient) (data []b
 	data = append(data, body...)
 	checksum := sha256.Sum256(data)
 	return append(data, checksum[:]...), hex.EncodeToString(checksum[:]), nil
+}
+
+// fingerprint tells one set of recipients from another. It is empty for none.
+func fingerprint(recipients []age.Recipient) string {
+	if len(recipients) == 0 {
+		return ""
+	}
+	var keys []string
+	for _, recipient := range recipients {
+		keys = append(keys, fmt.Sprint(recipient))
+	}
+	slices.Sort(keys)
+	sum := sha256.Sum256([]byte(strings.Join(keys, "\n")))
+	return hex.EncodeToString(sum[:8])
 }
 
 func encrypt(plain []byte, recipients []age.Recipient) ([]byte, error) {

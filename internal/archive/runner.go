@@ -53,13 +53,25 @@ type runner struct {
 	interval time.Duration
 	log      *slog.Logger
 	metrics  *metrics
+	// recipients is the fingerprint of Recipients.
+	recipients string
+	// clusterID is the source's, when it was last asked.
+	clusterID uint64
 }
 
 // Run backs up a source until ctx ends, and then stores what it has and returns
-// nil. It fails if the target is unusable at the start, or the source refuses its
-// credentials. It waits out all else. The source's Interval and Logger must be set.
+// nil. It fails if the target is unusable at the start, the source refuses its
+// credentials, or another cluster is being backed up to the same target. It waits
+// out all else. The source's Interval and Logger must be set.
 func Run(ctx context.Context, o RunOptions) error {
-	r := &runner{RunOptions: o, source: feed.NewSource(o.Source), interval: o.Source.Interval, log: o.Source.Logger, metrics: newMetrics(o.Metrics)}
+	r := &runner{
+		RunOptions: o,
+		source:     feed.NewSource(o.Source),
+		interval:   o.Source.Interval,
+		log:        o.Source.Logger,
+		metrics:    newMetrics(o.Metrics),
+		recipients: fingerprint(o.Recipients),
+	}
 	err := r.run(ctx)
 	if ctx.Err() != nil {
 		return nil
@@ -68,7 +80,7 @@ func Run(ctx context.Context, o RunOptions) error {
 }
 
 func (r *runner) run(ctx context.Context) error {
-	if err := target.Check(ctx, r.Target); err != nil {
+	if err := r.checkTarget(ctx); err != nil {
 		return err
 	}
 	catalog, err := r.list(ctx)
@@ -96,6 +108,24 @@ func (r *runner) run(ctx context.Context) error {
 	}
 }
 
+// checkTarget applies the retention to a target that fails its check, because a
+// full one would otherwise stay full however short the retention was made.
+func (r *runner) checkTarget(ctx context.Context) error {
+	refusal := target.Check(ctx, r.Target)
+	if refusal == nil {
+		return nil
+	}
+	catalog, err := r.list(ctx)
+	if err != nil || len(catalog.Spans) == 0 {
+		return refusal
+	}
+	_, _ = catalog.expire(ctx, r.Target, r.cutoff()) // The second check tells whether it has helped.
+	if err := target.Check(ctx, r.Target); err != nil {
+		return fmt.Errorf("%w; the newest good point is %s", err, r.metrics.describeNewest())
+	}
+	return nil
+}
+
 // list reads the catalog, and takes the newest point from it.
 func (r *runner) list(ctx context.Context) (*Catalog, error) {
 	catalog, err := List(ctx, r.Target)
@@ -110,6 +140,7 @@ func (r *runner) sourceHead(ctx context.Context) (head feed.Position, err error)
 		head, err = r.source.Head(ctx)
 		return err
 	})
+	r.clusterID = head.ClusterID
 	return head, err
 }
 
@@ -130,6 +161,9 @@ func (r *runner) standBy(ctx context.Context, head uint64) (catalog *Catalog, er
 			break
 		}
 		if last.Number > head {
+			if err := r.checkSameCluster(ctx, last.ClusterID); err != nil {
+				return nil, err
+			}
 			head = last.Number
 			moved = time.Now()
 		}
@@ -144,6 +178,20 @@ func (r *runner) standBy(ctx context.Context, head uint64) (catalog *Catalog, er
 		return err
 	})
 	return catalog, err
+}
+
+// checkSameCluster keeps a runner from standing by for ever, with healthy
+// metrics, while its own cluster has no backup.
+func (r *runner) checkSameCluster(ctx context.Context, written uint64) error {
+	if written == r.clusterID {
+		return nil
+	}
+	// The source may have been restored since it was last asked.
+	if _, err := r.sourceHead(ctx); err != nil || written == r.clusterID {
+		return err
+	}
+	return fmt.Errorf("another runner is backing up cluster %x to %s, and this one's source is cluster %x: give each cluster a target of its own",
+		written, r.Target, r.clusterID)
 }
 
 // lastSegment returns the newest segment from a number on, or nil if that is missing or damaged.

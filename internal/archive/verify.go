@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io/fs"
 	"slices"
 
+	"github.com/tenure-db/tenure/internal/archive/target"
 	"github.com/tenure-db/tenure/internal/backup/etcdfile"
 	"github.com/tenure-db/tenure/internal/feed"
 )
@@ -31,8 +33,11 @@ type BaseVerdict struct {
 }
 
 // Verify rebuilds each base with the segments up to the next, and compares the
-// result with each hash that the source gave meanwhile. It marks the good bases,
-// so that retention keeps the last of them. Damage is in the verdict, and is not an error.
+// result with each hash that the source gave meanwhile. Damage is in the verdict,
+// and is not an error.
+//
+// It leaves its findings in the target. Retention keeps the last good base, and a
+// runner whose base is bad takes another.
 func (r *Reader) Verify(ctx context.Context) (*Verdict, error) {
 	catalog, err := List(ctx, r.Target)
 	if err != nil {
@@ -51,17 +56,37 @@ func (r *Reader) Verify(ctx context.Context) (*Verdict, error) {
 			if err != nil && !errors.Is(err, ErrDamaged) {
 				return nil, err
 			}
+			if err != nil && r.hasExpired(ctx, base) {
+				continue
+			}
 			verdict.Bases = append(verdict.Bases, result)
 			if err != nil {
 				verdict.Problems = append(verdict.Problems, err.Error())
-				continue
 			}
-			if err := createOnce(ctx, r.Target, fileName(verifiedFolder, base.Segment), []byte("\n")); err != nil {
-				verdict.Warnings = append(verdict.Warnings, fmt.Sprint("retention will not know that a base was verified: ", err))
+			if err := recordVerdict(ctx, r.Target, base, result.Good); err != nil {
+				verdict.Warnings = append(verdict.Warnings, fmt.Sprint("the runner will not learn of this result: ", err))
 			}
 		}
 	}
 	return verdict, nil
+}
+
+// hasExpired reports whether retention has deleted a base since it was listed. Its description goes first.
+func (r *Reader) hasExpired(ctx context.Context, base Base) bool {
+	_, err := r.Target.Read(ctx, fileName(basesFolder, base.Segment))
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+// recordVerdict marks a base as verified or as suspect, and takes away the other mark.
+func recordVerdict(ctx context.Context, t target.Target, base Base, good bool) error {
+	is, was := suspectFolder, verifiedFolder
+	if good {
+		is, was = was, is
+	}
+	if err := t.Delete(ctx, fileName(was, base.Segment)); err != nil {
+		return err
+	}
+	return createOnce(ctx, t, fileName(is, base.Segment), []byte("\n"))
 }
 
 func (r *Reader) verifyBase(ctx context.Context, base Base, listed segmentFiles, last uint64) (BaseVerdict, error) {

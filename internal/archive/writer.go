@@ -3,6 +3,7 @@ package archive
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -202,6 +203,9 @@ func (w *writer) store(ctx context.Context, stopped bool) error {
 	if err := w.create(ctx, fileName(segmentsFolder, h.Number), data); err != nil {
 		return err
 	}
+	if err := w.checkStillWriter(ctx, h.Number); err != nil {
+		return err
+	}
 	if w.storedAt.IsZero() {
 		w.log.Info("writing the backup", "target", w.Target.String(), "segment", h.Number, "revision", h.Revision)
 		w.metrics.writing.Set(1)
@@ -220,6 +224,23 @@ func (w *writer) store(ctx context.Context, stopped bool) error {
 	w.hash.CompareAndSwap(h.Hash, nil)
 	w.advanced.Raise()
 	return nil
+}
+
+// checkStillWriter looks for later segments, if this runner was silent for long
+// enough to be replaced. The number that it has just used may have been free only
+// because its successor has packed or expired that segment.
+func (w *writer) checkStillWriter(ctx context.Context, number uint64) error {
+	// Round(0) selects the wall clock, which also runs while the machine is suspended.
+	if time.Since(w.storedAt.Round(0)) < takeoverIntervals*w.interval {
+		return nil
+	}
+	return w.retry(ctx, "read the target", func() error {
+		later, err := listNumbered(ctx, w.Target, segmentsFolder, number+1)
+		if slices.ContainsFunc(later, func(f numberedFile) bool { return f.last > number }) {
+			return errReplaced
+		}
+		return err
+	})
 }
 
 // awaitStored waits until the last segment in the target meets a condition.

@@ -124,7 +124,10 @@ func TestDamageIsReportedWithTheNearestGoodPoint(t *testing.T) {
 		"missing": {func(r *rig) error { return os.Remove(r.segmentWith(8)) }, "is missing", 7},
 		"changed": {func(r *rig) error { return flipABit(r.segmentWith(8)) }, "fails its checksum", 7},
 		"cut":     {func(r *rig) error { return os.Truncate(r.segmentWith(8), 100) }, "cut short", 7},
-		"empty":   {func(r *rig) error { return os.Truncate(r.segmentWith(8), 0) }, "not a record", 7},
+		"longer": {func(r *rig) error {
+			return edit(r.segmentWith(8), func(data []byte) []byte { return append(data, '\n') })
+		}, "extra bytes", 7},
+		"empty": {func(r *rig) error { return os.Truncate(r.segmentWith(8), 0) }, "not a record", 7},
 		"swapped": {func(r *rig) error {
 			later := r.segmentWith(8)
 			earlier := r.segmentWith(7)

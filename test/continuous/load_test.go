@@ -22,14 +22,14 @@ const (
 	writers = 64
 )
 
-// writeSteadily calls write 1,000 times a second, in bursts of a given size, until stop is called.
-func writeSteadily(t testing.TB, burst int, write func(ctx context.Context, n int)) (stop func()) {
+// writeSteadily calls write so many times a second, in bursts of a given size, until stop is called.
+func writeSteadily(t testing.TB, rate, burst int, write func(ctx context.Context, n int)) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
-	turns := make(chan int, writesPerSecond)
+	turns := make(chan int, rate)
 	var running sync.WaitGroup
 	running.Go(func() {
 		defer close(turns)
-		schedule := load.NewSchedule(writesPerSecond / float64(burst))
+		schedule := load.NewSchedule(float64(rate) / float64(burst))
 		for n := 0; ; {
 			if _, err := schedule.Wait(ctx); err != nil {
 				return
@@ -85,7 +85,7 @@ func killUnderLoad(t *testing.T, r *rig) {
 	acknowledged := map[int64]time.Time{}
 	enough := make(chan struct{})
 	began := time.Now()
-	stop := writeSteadily(t, 1, func(ctx context.Context, n int) {
+	stop := writeSteadily(t, writesPerSecond, 1, func(ctx context.Context, n int) {
 		response, err := r.client.Txn(ctx).Then(mixedWrite(n)).Commit()
 		if n == writes {
 			close(enough)

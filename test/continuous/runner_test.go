@@ -309,3 +309,31 @@ func TestRetentionKeepsWhatItPromisesAndTheLastVerifiedBase(t *testing.T) {
 	t.Parallel()
 	retention(t, newRig(t, testbed.Options{}, directory(t)))
 }
+
+func TestARunnerDoesNotStandByForAnotherCluster(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.Options{}, directory(t))
+	// With the default interval, a pause of this runner does not pass for its end.
+	r.run("--interval=1s").await("tenure_archive_writing", 1)
+	out, err := newRig(t, testbed.Options{}, r.place).run().Output()
+	wantFailure(t, out, err, "a target of its own")
+}
+
+func TestANewKeyAloneRestoresTheNewestPoint(t *testing.T) {
+	t.Parallel()
+	old := newRig(t, testbed.Options{}, directory(t))
+	backup := old.run()
+	revision := old.put("a", "under the old key")
+	backup.awaitRevision(revision)
+	backup.stop()
+
+	r := newRigOn(t, old.cluster, old.place)
+	r.put("a", "under the new key")
+	backup = r.run()
+	r.awaitBases(2)
+	backup.stop()
+	r.wantRestored(portrait(t, r.cluster, 0))
+	out, err := r.tryRestore(atRevision(revision))
+	wantFailure(t, out, err, "another key", "with the right key")
+	r.wantRestored(portrait(t, r.cluster, revision), atRevision(revision), "--identity", old.identityFile)
+}
