@@ -14,7 +14,7 @@ import (
 	"github.com/tenure-db/tenure/internal/tools/load"
 )
 
-var measure = flag.Bool("measure", false, "take the figures in docs/backup.md, and fail if one misses its target")
+var measure = flag.Bool("measure", false, "take the figures in docs/continuous-backup.md, and fail if one misses its target")
 
 const (
 	writesPerSecond = 1000

@@ -56,6 +56,7 @@ func TestPackagesServeAPut(t *testing.T) {
 		root := t.TempDir()
 		run(t, dist, nil, "dpkg-deb", "--extract", fmt.Sprintf("tenure_%s_%s.deb", version.Tenure, runtime.GOARCH), root)
 		startUnit(t, root)
+		startBackupUnit(t, root)
 		if _, err := os.Stat(filepath.Join(root, "var/lib/tenure/data")); err != nil {
 			t.Errorf("the data is not in the unit's state directory: %v", err)
 		}
@@ -73,10 +74,9 @@ func wantStatic(t *testing.T, program string) {
 	}
 }
 
-// startUnit does for the unit beneath root what systemd would: it runs its
-// command with its variables, and expects to be told of readiness.
-func startUnit(t *testing.T, root string) {
-	find := func(file, pattern string) [][]string {
+// lineFinder returns a function that finds the lines of a file beneath root that match a pattern.
+func lineFinder(t *testing.T, root string) func(file, pattern string) [][]string {
+	return func(file, pattern string) [][]string {
 		content, err := os.ReadFile(filepath.Join(root, file))
 		found := regexp.MustCompile("(?m)^"+pattern+"$").FindAllStringSubmatch(string(content), -1)
 		if found == nil {
@@ -84,6 +84,33 @@ func startUnit(t *testing.T, root string) {
 		}
 		return found
 	}
+}
+
+// startBackupUnit runs that unit's command with its default settings, on a member of its own.
+func startBackupUnit(t *testing.T, root string) {
+	find := lineFinder(t, root)
+	const unit = "lib/systemd/system/tenure-backup.service"
+	settings := find(unit, "EnvironmentFile=(.*)")[0][1]
+	if info, err := os.Stat(filepath.Join(root, settings)); err != nil || info.Mode().Perm() != 0o600 {
+		t.Errorf("%s is for secrets, and is %v, %v", settings, info, err)
+	}
+	line := os.Expand(find(unit, "ExecStart=(.*)")[0][1], func(name string) string { return find(settings, name+"=(.*)")[0][1] })
+	words := strings.Fields(regexp.MustCompile("(^|[ =])/").ReplaceAllString(line, "${1}"+root+"/"))
+	if err := os.MkdirAll(filepath.Join(root, "var/cache", find(unit, "CacheDirectory=(.*)")[0][1]), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	cmd := testbed.Command(words[0], words[1:]...)
+	cmd.Env = append(cmd.Env, "ETCDCTL_ENDPOINTS="+testbed.Start(t, testbed.Options{Program: words[0]}).Endpoints()[0])
+	testbed.Launch(t, cmd).WaitLog("stored a base")
+	if _, err := os.Stat(filepath.Join(root, "var/lib", find(unit, "StateDirectory=(.*)")[0][1], "bases")); err != nil {
+		t.Errorf("the backup is not in the unit's state directory: %v", err)
+	}
+}
+
+// startUnit does for the unit beneath root what systemd would: it runs its
+// command with its variables, and expects to be told of readiness.
+func startUnit(t *testing.T, root string) {
+	find := lineFinder(t, root)
 	const unit = "lib/systemd/system/tenure.service"
 	cmd := testbed.Command(filepath.Join(root, find(unit, "ExecStart=(.*)")[0][1]))
 	for _, line := range find(find(unit, "EnvironmentFile=-(.*)")[0][1], "ETCD_.*") {
