@@ -116,6 +116,15 @@ type faulty struct {
 	target.Target
 	create func(store func() error) error
 	delete func() error
+	// read is called before each read.
+	read func(name string)
+}
+
+func (f faulty) Read(ctx context.Context, name string) ([]byte, error) {
+	if f.read != nil {
+		f.read(name)
+	}
+	return f.Target.Read(ctx, name)
 }
 
 func (f faulty) Create(ctx context.Context, name string, data []byte) error {
@@ -406,5 +415,21 @@ func TestARestoreWarnsIfAuthHadChangedSinceItsBase(t *testing.T) {
 	after := s.rebuild(Goal{}).Warnings
 	if len(before) > 0 || len(after) != 1 || !strings.Contains(after[0], "users and roles") {
 		t.Errorf("the warnings are %q and then %q", before, after)
+	}
+}
+
+func TestAListSucceedsWhileRetentionKeepsDeleting(t *testing.T) {
+	s := newScript(t)
+	for range 2 * listAttempts {
+		s.segments(1)
+		s.base()
+	}
+	cutoff := start
+	busy := faulty{Target: s.Target, read: func(string) {
+		cutoff = cutoff.Add(2 * time.Second)
+		must(s.catalog().expire(t.Context(), s.Target, cutoff))
+	}}
+	if c, err := List(t.Context(), busy); err != nil || len(c.Spans) != 1 || len(c.Problems) > 0 {
+		t.Errorf("the list gave %+v, %v", c, err)
 	}
 }

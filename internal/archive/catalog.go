@@ -61,13 +61,24 @@ type Problem struct {
 	Text    string `json:"text"`
 }
 
+// listAttempts bounds how often a listing is repeated because the target changed under it.
+const listAttempts = 10
+
 // List reads a target's catalog. It is safe while a runner writes.
-func List(ctx context.Context, t target.Target) (*Catalog, error) {
-	c, err := readCatalog(ctx, t)
-	// A listing is not atomic, so it can miss both a new pack and the files that
-	// went into it, or name a file that has just gone.
-	if errors.Is(err, fs.ErrNotExist) || err == nil && len(c.Problems) > 0 {
-		return readCatalog(ctx, t)
+//
+// A listing is not atomic, so it can miss both a new pack and the files that went
+// into it, or name a file that has just gone. A problem counts once it is seen twice running.
+func List(ctx context.Context, t target.Target) (c *Catalog, err error) {
+	var seen []Problem
+	for range listAttempts {
+		c, err = readCatalog(ctx, t)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil || len(c.Problems) == 0 || slices.Equal(c.Problems, seen) {
+			break
+		}
+		seen = c.Problems
 	}
 	return c, err
 }
@@ -128,6 +139,9 @@ func (c *Catalog) readBases(ctx context.Context, t target.Target) error {
 	}
 	for _, file := range c.baseFiles {
 		data, err := t.Read(ctx, file.name)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // Retention has just deleted it.
+		}
 		if err != nil {
 			return err
 		}
