@@ -10,6 +10,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -102,6 +103,14 @@ func (r *rewindCommand) connect(ctx context.Context) (*clientv3.Client, error) {
 	client, err := clientv3.New(*config)
 	if err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", strings.Join(config.Endpoints, ","), err)
+	}
+	// This comes before a backup is fetched. Unlike the client's own calls, it fails at once, with the cause.
+	ctx, cancel := context.WithTimeout(ctx, r.connection.spec.RequestTimeout)
+	defer cancel()
+	_, err = pb.NewKVClient(client.ActiveConnection()).Range(ctx, &pb.RangeRequest{Key: []byte(r.rewinder.Prefix), CountOnly: true})
+	if err != nil {
+		_ = client.Close() // Nothing was written through it.
+		return nil, fmt.Errorf("read from %s: %s", strings.Join(config.Endpoints, ","), probe.Cause(err))
 	}
 	r.rewinder.KV = client
 	r.rewinder.Timeout = r.connection.spec.RequestTimeout

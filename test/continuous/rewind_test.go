@@ -125,3 +125,9 @@ func TestRewindSparesLaterWritesAndFinishesAfterAnInterruption(t *testing.T) {
 		t.Errorf("there are %d keys, and it printed\n%s", now.Count, out)
 	}
 }
+
+func TestRewindSaysWhyItCannotReachTheCluster(t *testing.T) {
+	t.Parallel()
+	out, err := testbed.Run(t, testbed.Tenure(t), "rewind", "--prefix=/app/", atRevision(1), "--endpoints", testbed.URL(t))
+	wantFailure(t, out, err, "connection refused")
+}
