@@ -45,3 +45,12 @@ func TestTimeToLiveTellsALiveLeaseFromAnEndedOne(t *testing.T) {
 		t.Errorf("ended: %v", r)
 	}
 }
+
+func TestGrantFindsAnotherIDWhenAClientHasTakenTheNext(t *testing.T) {
+	s := serve(t, Options{})
+	taken := s.lease() + 1
+	must(s.LeaseGrant(s.ctx, &pb.LeaseGrantRequest{ID: taken, TTL: 600}))
+	if id := s.lease(); id == taken || id <= 0 {
+		t.Errorf("got the ID %x, and %x was taken", id, taken)
+	}
+}

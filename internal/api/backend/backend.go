@@ -4,8 +4,6 @@ package backend
 
 import (
 	"context"
-	"math"
-	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -83,21 +81,6 @@ func (b *Backend) Delete(ctx context.Context, r *pb.DeleteRangeRequest) (*pb.Del
 		return nil, err
 	}
 	response := result.Response.(*pb.DeleteRangeResponse)
-	response.Header = b.Header(result.Revision)
-	return response, nil
-}
-
-// Grant grants a lease, choosing its ID if that is zero. A TTL in ctx stands in
-// for the seconds and their minimum.
-func (b *Backend) Grant(ctx context.Context, id, ttl int64) (*pb.LeaseGrantResponse, error) {
-	if id == 0 {
-		id = 1 + rand.Int64N(math.MaxInt64)
-	}
-	result, err := b.Propose(ctx, wire.LeaseGrant, &pb.LeaseGrantRequest{ID: id, TTL: max(ttl, b.node.MinLeaseTTL())})
-	if err != nil {
-		return nil, err
-	}
-	response := result.Response.(*pb.LeaseGrantResponse)
 	response.Header = b.Header(result.Revision)
 	return response, nil
 }

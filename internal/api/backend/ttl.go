@@ -2,8 +2,6 @@ package backend
 
 import (
 	"context"
-	"math"
-	"math/rand/v2"
 	"strconv"
 	"strings"
 	"time"
@@ -27,11 +25,6 @@ const (
 	minTTL = 50 * time.Millisecond
 	maxTTL = lease.MaxTTL * time.Second
 )
-
-// firstLeaseID is where a process starts to count the leases of its writes. Those
-// that are granted together mostly end together, and with neighbouring IDs they
-// share the pages of every index that they are in.
-func firstLeaseID() int64 { return rand.Int64N(math.MaxInt64 / 2) }
 
 type ttlKey struct{}
 
