@@ -35,6 +35,8 @@ type call struct {
 	api    *API
 	method *method
 	ctx    callContext
+	// ended is closed when the client cancels the call, or its connection breaks.
+	ended <-chan struct{}
 
 	client   share.Client
 	identity share.Identity
@@ -93,11 +95,22 @@ func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
 
 func (c *call) Context() context.Context { return &c.ctx }
 
+// hasEnded is cheaper than asking the context, whose many layers have left the
+// processor's cache while the call waited.
+func (c *call) hasEnded() bool {
+	select {
+	case <-c.ended:
+		return true
+	default:
+		return false
+	}
+}
+
 // serve runs one call from its headers to its end.
 func (a *API) serve(m *method, service any, stream grpc.ServerStream) error {
 	start := time.Now()
 	m.metrics.started.Inc()
-	c := &call{ServerStream: stream, api: a, method: m}
+	c := &call{ServerStream: stream, api: a, method: m, ended: stream.Context().Done()}
 	c.ctx = callContext{Context: stream.Context(), call: c}
 
 	if err := c.identifyClient(); err != nil {

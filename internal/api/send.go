@@ -153,7 +153,7 @@ func (c *call) send(m *reply.Message, loans share.Loans) error {
 	err := c.ServerStream.SendMsg(m)
 	// gRPC drops, without freeing it, a message that it queues just as the
 	// stream is reset. The stream's context has ended by then.
-	if err != nil || c.ServerStream.Context().Err() != nil {
+	if err != nil || c.hasEnded() {
 		loans.Repay()
 	}
 	return err
