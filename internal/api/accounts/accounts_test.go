@@ -92,8 +92,24 @@ func TestClientAddsUpOverItsConnectionsAndIsToldByItsMainWork(t *testing.T) {
 		t.Fatalf("clients: %v", r.Clients)
 	}
 	c := r.Clients[0]
-	if c.Usage.Calls != 200 || c.Client.Address != "10.0.0.1" || c.Connection != "10.0.0.1:4000" || c.Method != "KV/Range" || c.Prefix != "/registry/pods/" {
+	if c.Usage.Calls != 200 || c.Client.Address != "10.0.0.1" || c.Connection != "10.0.0.1:4000" || c.Method.Name != "KV/Range" || c.Prefix.Name != "/registry/pods/" {
 		t.Errorf("got %v", c)
+	}
+}
+
+func TestMethodIsCreditedWithNoMoreThanItHad(t *testing.T) {
+	for calls, wantMost := range map[string]bool{"abc": false, "aabb": false, "aabc": false, "aabac": true, "bcaaaaaa": true} {
+		b := NewBook(began)
+		for i := range 100 * len(calls) {
+			e := entry("a", "", Usage{Calls: 1})
+			e.Method = string(calls[i%len(calls)])
+			b.Add(began.Add(time.Duration(i)*100*time.Millisecond), e)
+		}
+		c := b.Statement(began.Add(2*time.Minute), time.Hour).Proto().Clients[0]
+		had := c.Traffic * int64(strings.Count(calls, c.Method.Name)) / int64(len(calls))
+		if most := 2*c.Method.Traffic > c.Traffic; c.Method.Traffic > had || most != wantMost {
+			t.Errorf("%s: got %v", calls, c)
+		}
 	}
 }
 

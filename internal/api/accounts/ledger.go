@@ -52,7 +52,7 @@ func (l *ledger) add(e *Entry, client share.Identity, prefix []byte) {
 	l.total.add(&e.Usage)
 	l.methods.account(e.Method).usage.add(&e.Usage)
 
-	done := work{method: e.Method}
+	var prefixName string
 	if len(prefix) > 0 {
 		// Looked up in this way, a prefix that is known is not copied.
 		r := l.prefixes.rows[string(prefix)]
@@ -60,13 +60,15 @@ func (l *ledger) add(e *Entry, client share.Identity, prefix []byte) {
 			r = l.prefixes.account(string(prefix))
 		}
 		r.usage.add(&e.Usage)
-		done.prefix = r.key
+		prefixName = r.key
 	}
 
 	r := l.clients.account(client)
 	r.usage.add(&e.Usage)
-	r.connection.vote(e.Client.Address, e.traffic())
-	r.work.vote(done, e.traffic())
+	traffic := e.traffic()
+	r.connection.vote(e.Client.Address, traffic)
+	r.method.vote(e.Method, traffic)
+	r.prefix.vote(prefixName, traffic)
 }
 
 func (l *ledger) noteIfSlow(now time.Time, e *Entry) {

@@ -27,8 +27,8 @@ func (s *Statement) Proto() *adminpb.AccountsResponse {
 	}
 	for _, r := range p.clients {
 		response.Clients = append(response.Clients, &adminpb.ClientAccount{
-			Client: identityProto(r.key), Usage: r.usage.proto(),
-			Connection: r.connection.value, Method: r.work.value.method, Prefix: r.work.value.prefix,
+			Client: identityProto(r.key), Usage: r.usage.proto(), Traffic: r.usage.traffic(),
+			Connection: r.connection.value, Method: r.method.proto(), Prefix: r.prefix.proto(),
 		})
 	}
 	for _, call := range p.slowest {
@@ -54,6 +54,8 @@ func (u *Usage) proto() *adminpb.Usage {
 		Refusals: u.Refusals, Watchers: u.Watchers, Leases: u.Leases,
 	}
 }
+
+func (m *majority) proto() *adminpb.Part { return &adminpb.Part{Name: m.value, Traffic: m.weight} }
 
 func identityProto(id share.Identity) *adminpb.Identity {
 	return &adminpb.Identity{User: id.User, Certificate: id.Certificate, Address: id.Address, Agent: id.Agent}

@@ -20,13 +20,9 @@ type row[K comparable] struct {
 	// deducted is how much of the usage no longer counts towards keeping the row.
 	deducted measures
 
-	// Only a client's account has these two.
-	connection majority[string]
-	work       majority[work]
+	// Only a client's account has these.
+	connection, method, prefix majority
 }
-
-// work is what a call does, and where.
-type work struct{ method, prefix string }
 
 // table holds a bounded number of accounts, by Misra and Gries's method for
 // frequent items. In each measure, it loses less than 1/keptRows of the total
@@ -83,7 +79,8 @@ func (t *table[K]) merge(rows []row[K]) {
 		r := t.account(from.key)
 		r.usage.add(&from.usage)
 		r.connection.vote(from.connection.value, from.connection.lead)
-		r.work.vote(from.work.value, from.work.lead)
+		r.method.vote(from.method.value, from.method.weight)
+		r.prefix.vote(from.prefix.value, from.prefix.weight)
 	}
 }
 

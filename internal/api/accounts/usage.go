@@ -38,19 +38,24 @@ func (u *Usage) traffic() int64 { return u.Calls*4096 + u.ReceivedBytes + u.Sent
 
 // majority finds the value that has more than half of all the weight, if one
 // has, by Boyer and Moore's vote. Otherwise it ends on any of the values.
-type majority[T comparable] struct {
-	value T
+type majority struct {
+	value string
 	lead  int64
+	// weight is what the value has had since it took the lead, and so the least
+	// that it has had in all.
+	weight int64
 }
 
-func (m *majority[T]) vote(value T, weight int64) {
+func (m *majority) vote(value string, weight int64) {
 	switch {
 	case value == m.value:
 		m.lead += weight
+		m.weight += weight
 	case weight <= m.lead:
 		m.lead -= weight
 	default:
 		m.value = value
 		m.lead = weight - m.lead
+		m.weight = weight
 	}
 }

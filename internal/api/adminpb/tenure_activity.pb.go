@@ -266,11 +266,13 @@ type ClientAccount struct {
 	// connects again.
 	Client *Identity `protobuf:"bytes,1,opt,name=client" json:"client,omitempty"`
 	Usage  *Usage    `protobuf:"bytes,2,opt,name=usage" json:"usage,omitempty"`
-	// If most of the client's traffic came by one connection, this is its address.
+	// One of the client's connections: that of most of its traffic, if any has most.
 	Connection string `protobuf:"bytes,3,opt,name=connection" json:"connection,omitempty"`
-	// Likewise, these are the method and prefix of most of its traffic.
-	Method        string `protobuf:"bytes,4,opt,name=method" json:"method,omitempty"`
-	Prefix        string `protobuf:"bytes,5,opt,name=prefix" json:"prefix,omitempty"`
+	// Likewise, one of its methods and one of its prefixes.
+	Method *Part `protobuf:"bytes,4,opt,name=method" json:"method,omitempty"`
+	Prefix *Part `protobuf:"bytes,5,opt,name=prefix" json:"prefix,omitempty"`
+	// Its calls and bytes, weighed together.
+	Traffic       int64 `protobuf:"varint,6,opt,name=traffic" json:"traffic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -326,18 +328,78 @@ func (x *ClientAccount) GetConnection() string {
 	return ""
 }
 
-func (x *ClientAccount) GetMethod() string {
+func (x *ClientAccount) GetMethod() *Part {
 	if x != nil {
 		return x.Method
+	}
+	return nil
+}
+
+func (x *ClientAccount) GetPrefix() *Part {
+	if x != nil {
+		return x.Prefix
+	}
+	return nil
+}
+
+func (x *ClientAccount) GetTraffic() int64 {
+	if x != nil {
+		return x.Traffic
+	}
+	return 0
+}
+
+// Part is a method or a prefix that has had at least so much of a client's traffic.
+type Part struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Traffic       int64                  `protobuf:"varint,2,opt,name=traffic" json:"traffic,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Part) Reset() {
+	*x = Part{}
+	mi := &file_tenure_activity_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Part) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Part) ProtoMessage() {}
+
+func (x *Part) ProtoReflect() protoreflect.Message {
+	mi := &file_tenure_activity_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Part.ProtoReflect.Descriptor instead.
+func (*Part) Descriptor() ([]byte, []int) {
+	return file_tenure_activity_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Part) GetName() string {
+	if x != nil {
+		return x.Name
 	}
 	return ""
 }
 
-func (x *ClientAccount) GetPrefix() string {
+func (x *Part) GetTraffic() int64 {
 	if x != nil {
-		return x.Prefix
+		return x.Traffic
 	}
-	return ""
+	return 0
 }
 
 type NamedAccount struct {
@@ -350,7 +412,7 @@ type NamedAccount struct {
 
 func (x *NamedAccount) Reset() {
 	*x = NamedAccount{}
-	mi := &file_tenure_activity_proto_msgTypes[4]
+	mi := &file_tenure_activity_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -362,7 +424,7 @@ func (x *NamedAccount) String() string {
 func (*NamedAccount) ProtoMessage() {}
 
 func (x *NamedAccount) ProtoReflect() protoreflect.Message {
-	mi := &file_tenure_activity_proto_msgTypes[4]
+	mi := &file_tenure_activity_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -375,7 +437,7 @@ func (x *NamedAccount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NamedAccount.ProtoReflect.Descriptor instead.
 func (*NamedAccount) Descriptor() ([]byte, []int) {
-	return file_tenure_activity_proto_rawDescGZIP(), []int{4}
+	return file_tenure_activity_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *NamedAccount) GetName() string {
@@ -409,7 +471,7 @@ type SlowCall struct {
 
 func (x *SlowCall) Reset() {
 	*x = SlowCall{}
-	mi := &file_tenure_activity_proto_msgTypes[5]
+	mi := &file_tenure_activity_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -421,7 +483,7 @@ func (x *SlowCall) String() string {
 func (*SlowCall) ProtoMessage() {}
 
 func (x *SlowCall) ProtoReflect() protoreflect.Message {
-	mi := &file_tenure_activity_proto_msgTypes[5]
+	mi := &file_tenure_activity_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -434,7 +496,7 @@ func (x *SlowCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SlowCall.ProtoReflect.Descriptor instead.
 func (*SlowCall) Descriptor() ([]byte, []int) {
-	return file_tenure_activity_proto_rawDescGZIP(), []int{5}
+	return file_tenure_activity_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SlowCall) GetEndedUnixNanos() int64 {
@@ -509,15 +571,19 @@ const file_tenure_activity_proto_rawDesc = "" +
 	"\x05nanos\x18\x04 \x01(\x03R\x05nanos\x12\x1a\n" +
 	"\brefusals\x18\x05 \x01(\x03R\brefusals\x12\x1a\n" +
 	"\bwatchers\x18\x06 \x01(\x03R\bwatchers\x12\x16\n" +
-	"\x06leases\x18\a \x01(\x03R\x06leases\"\xbe\x01\n" +
+	"\x06leases\x18\a \x01(\x03R\x06leases\"\x84\x02\n" +
 	"\rClientAccount\x120\n" +
 	"\x06client\x18\x01 \x01(\v2\x18.tenuredb.admin.IdentityR\x06client\x12+\n" +
 	"\x05usage\x18\x02 \x01(\v2\x15.tenuredb.admin.UsageR\x05usage\x12\x1e\n" +
 	"\n" +
 	"connection\x18\x03 \x01(\tR\n" +
-	"connection\x12\x16\n" +
-	"\x06method\x18\x04 \x01(\tR\x06method\x12\x16\n" +
-	"\x06prefix\x18\x05 \x01(\tR\x06prefix\"O\n" +
+	"connection\x12,\n" +
+	"\x06method\x18\x04 \x01(\v2\x14.tenuredb.admin.PartR\x06method\x12,\n" +
+	"\x06prefix\x18\x05 \x01(\v2\x14.tenuredb.admin.PartR\x06prefix\x12\x18\n" +
+	"\atraffic\x18\x06 \x01(\x03R\atraffic\"4\n" +
+	"\x04Part\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\atraffic\x18\x02 \x01(\x03R\atraffic\"O\n" +
 	"\fNamedAccount\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\x05usage\x18\x02 \x01(\v2\x15.tenuredb.admin.UsageR\x05usage\"\xd9\x01\n" +
@@ -545,33 +611,36 @@ func file_tenure_activity_proto_rawDescGZIP() []byte {
 	return file_tenure_activity_proto_rawDescData
 }
 
-var file_tenure_activity_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_tenure_activity_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_tenure_activity_proto_goTypes = []any{
 	(*AccountsRequest)(nil),  // 0: tenuredb.admin.AccountsRequest
 	(*AccountsResponse)(nil), // 1: tenuredb.admin.AccountsResponse
 	(*Usage)(nil),            // 2: tenuredb.admin.Usage
 	(*ClientAccount)(nil),    // 3: tenuredb.admin.ClientAccount
-	(*NamedAccount)(nil),     // 4: tenuredb.admin.NamedAccount
-	(*SlowCall)(nil),         // 5: tenuredb.admin.SlowCall
-	(*Identity)(nil),         // 6: tenuredb.admin.Identity
+	(*Part)(nil),             // 4: tenuredb.admin.Part
+	(*NamedAccount)(nil),     // 5: tenuredb.admin.NamedAccount
+	(*SlowCall)(nil),         // 6: tenuredb.admin.SlowCall
+	(*Identity)(nil),         // 7: tenuredb.admin.Identity
 }
 var file_tenure_activity_proto_depIdxs = []int32{
 	2,  // 0: tenuredb.admin.AccountsResponse.total:type_name -> tenuredb.admin.Usage
 	3,  // 1: tenuredb.admin.AccountsResponse.clients:type_name -> tenuredb.admin.ClientAccount
-	4,  // 2: tenuredb.admin.AccountsResponse.prefixes:type_name -> tenuredb.admin.NamedAccount
-	4,  // 3: tenuredb.admin.AccountsResponse.methods:type_name -> tenuredb.admin.NamedAccount
-	5,  // 4: tenuredb.admin.AccountsResponse.slowest:type_name -> tenuredb.admin.SlowCall
-	6,  // 5: tenuredb.admin.ClientAccount.client:type_name -> tenuredb.admin.Identity
+	5,  // 2: tenuredb.admin.AccountsResponse.prefixes:type_name -> tenuredb.admin.NamedAccount
+	5,  // 3: tenuredb.admin.AccountsResponse.methods:type_name -> tenuredb.admin.NamedAccount
+	6,  // 4: tenuredb.admin.AccountsResponse.slowest:type_name -> tenuredb.admin.SlowCall
+	7,  // 5: tenuredb.admin.ClientAccount.client:type_name -> tenuredb.admin.Identity
 	2,  // 6: tenuredb.admin.ClientAccount.usage:type_name -> tenuredb.admin.Usage
-	2,  // 7: tenuredb.admin.NamedAccount.usage:type_name -> tenuredb.admin.Usage
-	6,  // 8: tenuredb.admin.SlowCall.client:type_name -> tenuredb.admin.Identity
-	0,  // 9: tenuredb.admin.Activity.Accounts:input_type -> tenuredb.admin.AccountsRequest
-	1,  // 10: tenuredb.admin.Activity.Accounts:output_type -> tenuredb.admin.AccountsResponse
-	10, // [10:11] is the sub-list for method output_type
-	9,  // [9:10] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	4,  // 7: tenuredb.admin.ClientAccount.method:type_name -> tenuredb.admin.Part
+	4,  // 8: tenuredb.admin.ClientAccount.prefix:type_name -> tenuredb.admin.Part
+	2,  // 9: tenuredb.admin.NamedAccount.usage:type_name -> tenuredb.admin.Usage
+	7,  // 10: tenuredb.admin.SlowCall.client:type_name -> tenuredb.admin.Identity
+	0,  // 11: tenuredb.admin.Activity.Accounts:input_type -> tenuredb.admin.AccountsRequest
+	1,  // 12: tenuredb.admin.Activity.Accounts:output_type -> tenuredb.admin.AccountsResponse
+	12, // [12:13] is the sub-list for method output_type
+	11, // [11:12] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_tenure_activity_proto_init() }
@@ -586,7 +655,7 @@ func file_tenure_activity_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tenure_activity_proto_rawDesc), len(file_tenure_activity_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/tenure-db/tenure/internal/tools/probe"
@@ -76,15 +75,22 @@ type Client struct {
 	Identity
 	Usage
 	Connection string `json:"connection"`
-	Method     string `json:"method"`
-	Prefix     string `json:"prefix"`
+	// Each of these two is empty unless it is known to have most of the client's traffic.
+	Method string `json:"method"`
+	Prefix string `json:"prefix"`
 }
 
-// Details says what a client calls itself, and what it mainly does.
+// Details says what a client calls itself, what it mainly does, and where to find it.
 func (c Client) Details() string {
 	details := cmp.Or(c.Agent, "no user agent")
 	if c.Method != "" {
-		details += "; mainly " + strings.TrimSpace(c.Method+" "+prefixText(c.Prefix)) + " from " + c.Connection
+		details += "; mainly " + c.Method
+	}
+	if c.Prefix != "" {
+		details += "; mainly on " + prefixText(c.Prefix)
+	}
+	if c.Connection != "" {
+		details += "; seen at " + c.Connection
 	}
 	return details
 }

@@ -22,24 +22,47 @@ type Answer struct {
 // summing is a report in the making.
 type summing struct {
 	Report
-	clients           map[Identity]Client
+	clients           map[Identity]*clientSum
 	prefixes, methods map[string]Usage
-	// mostBytes is the most traffic that each client has had with one member.
-	mostBytes map[Identity]int64
+}
+
+// clientSum is a client's account in the making.
+type clientSum struct {
+	Client
+	// traffic is what it has had with all members, and busiest the most with one.
+	traffic, busiest  int64
+	methods, prefixes parts
+}
+
+// parts has the traffic that is known to have gone to some methods or prefixes.
+type parts map[string]int64
+
+// most returns the name that has more than half of all the traffic, if one has.
+func (p parts) most(all int64) string {
+	for name, traffic := range p {
+		if 2*traffic > all {
+			return probe.Printable(name)
+		}
+	}
+	return ""
 }
 
 // Sum adds up the members' accounts, and sorts them by load.
 func Sum(answers []Answer) *Report {
 	s := &summing{
 		Report:  Report{Time: time.Now(), Clients: []Client{}, Slowest: []SlowCall{}},
-		clients: map[Identity]Client{}, prefixes: map[string]Usage{}, methods: map[string]Usage{}, mostBytes: map[Identity]int64{},
+		clients: map[Identity]*clientSum{}, prefixes: map[string]Usage{}, methods: map[string]Usage{},
 	}
 	for _, a := range answers {
 		s.add(a)
 	}
 	r := &s.Report
+	for _, c := range s.clients {
+		c.Method = c.methods.most(c.traffic)
+		c.Prefix = c.prefixes.most(c.traffic)
+		r.Clients = append(r.Clients, c.Client)
+	}
 	// Sorting by name first keeps equals from changing places between reports.
-	r.Clients = slices.AppendSeq(r.Clients, maps.Values(s.clients))
 	slices.SortFunc(r.Clients, func(a, b Client) int {
 		return cmp.Or(cmp.Compare(a.String(), b.String()), cmp.Compare(a.Agent, b.Agent))
 	})
@@ -82,19 +105,22 @@ func (s *summing) add(a Answer) {
 	}
 }
 
-// addClient takes what a client mainly does from the member that it uses most.
+// addClient takes a client's connection from the member that it uses most.
 func (s *summing) addClient(account *adminpb.ClientAccount, seconds float64) {
 	id := identityOf(account.Client)
 	c := s.clients[id]
-	c.Identity = id
-	c.Usage = c.plus(account.Usage, seconds)
-	if bytes := account.Usage.GetReceivedBytes() + account.Usage.GetSentBytes(); bytes >= s.mostBytes[id] && account.Method != "" {
-		s.mostBytes[id] = bytes
-		c.Connection = probe.Printable(account.Connection)
-		c.Method = probe.Printable(account.Method)
-		c.Prefix = probe.Printable(account.Prefix)
+	if c == nil {
+		c = &clientSum{Client: Client{Identity: id}, methods: parts{}, prefixes: parts{}}
+		s.clients[id] = c
 	}
-	s.clients[id] = c
+	c.Usage = c.plus(account.Usage, seconds)
+	c.traffic += account.Traffic
+	c.methods[account.Method.GetName()] += account.Method.GetTraffic()
+	c.prefixes[account.Prefix.GetName()] += account.Prefix.GetTraffic()
+	if account.Traffic > c.busiest {
+		c.busiest = account.Traffic
+		c.Connection = probe.Printable(account.Connection)
+	}
 }
 
 // plus adds one member's usage over some seconds.

@@ -13,9 +13,10 @@ import (
 // accountsOf returns accounts in which every name is the same text.
 func accountsOf(text string, seconds int64, u *adminpb.Usage) *adminpb.AccountsResponse {
 	id := &adminpb.Identity{User: text, Certificate: text, Address: text, Agent: text}
+	all := &adminpb.Part{Name: text, Traffic: 1}
 	return &adminpb.AccountsResponse{
 		WindowNanos: seconds * 1e9, Total: u,
-		Clients:  []*adminpb.ClientAccount{{Client: id, Usage: u, Connection: text, Method: text, Prefix: text}},
+		Clients:  []*adminpb.ClientAccount{{Client: id, Usage: u, Traffic: 1, Connection: text, Method: all, Prefix: all}},
 		Prefixes: []*adminpb.NamedAccount{{Name: text, Usage: u}},
 		Methods:  []*adminpb.NamedAccount{{Name: text, Usage: u}},
 		Slowest:  []*adminpb.SlowCall{{Client: id, Method: text, Key: text, Code: text}},
@@ -29,6 +30,27 @@ func TestRatesAllowForAMemberThatHasJustStarted(t *testing.T) {
 	})
 	if len(r.Clients) != 1 || r.Clients[0].Calls != 620 || r.Clients[0].CallsPerSecond != 20 || r.Seconds != 60 {
 		t.Errorf("got %+v", r)
+	}
+}
+
+func TestMainlyMeansOverHalfOfTheTrafficWithAllMembers(t *testing.T) {
+	member := func(connection string, traffic int64, method string, ofMethod int64, prefix string, ofPrefix int64) Answer {
+		return Answer{Accounts: &adminpb.AccountsResponse{Clients: []*adminpb.ClientAccount{{
+			Connection: connection, Traffic: traffic,
+			Method: &adminpb.Part{Name: method, Traffic: ofMethod}, Prefix: &adminpb.Part{Name: prefix, Traffic: ofPrefix},
+		}}}}
+	}
+	for want, answers := range map[string][]Answer{
+		"mainly Put; mainly on /a/; seen at h:1": {member("h:1", 10, "Put", 6, "/a/", 10)},
+		"mainly on /a/; seen at h:1":             {member("h:1", 10, "Put", 5, "/a/", 6)},
+		"seen at h:2":                            {member("h:1", 9, "Put", 9, "/a/", 9), member("h:2", 10, "Get", 8, "/b/", 8)},
+		"mainly Put; seen at h:3": {
+			member("h:1", 8, "Put", 8, "/a/", 8), member("h:2", 8, "Put", 8, "/b/", 8), member("h:3", 10, "Get", 10, "/c/", 10),
+		},
+	} {
+		if got := Sum(answers).Clients[0].Details(); got != "no user agent; "+want {
+			t.Errorf("got %q, want %q", got, want)
+		}
 	}
 }
 

@@ -29,7 +29,7 @@ function accounts(report) {
   }
   const usage = usageColumns(report.total);
   const quiet = 'Nothing has been asked lately.';
-  const mainly = c => c.method && below(`mainly ${c.method} `, c.prefix && prefix(c.prefix));
+  const mainly = c => below(c.method && `mainly ${c.method}`, c.method && c.prefix && ' · ', c.prefix && ['mainly on ', prefix(c.prefix)]);
   return [
     h('div', {class: 'notes'}, report.members.filter(m => m.problem).map(m => h('p', {class: 'alert'}, `These figures leave out ${m.name}: ${m.problem}`))),
     card('Clients', muted(`over the last ${format.span(report.seconds)}`), table([{title: 'Client', cell: c => [who(c), mainly(c)]}, ...usage], report.clients, quiet)),
