@@ -13,7 +13,9 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode"
 
 	"gopkg.in/natefinch/lumberjack.v2"
 
@@ -136,16 +138,24 @@ var deadlyTexts = strings.NewReplacer(
 
 // defuse alters those texts in a value, which may be a client's key or a
 // stranger's answer. Only the member's own messages may give such a verdict.
+// It also quotes a value that could steer a terminal.
 func defuse(a slog.Attr) slog.Attr {
 	if a.Value.Kind() != slog.KindString && a.Value.Kind() != slog.KindAny {
 		return a
 	}
 	text := a.Value.String()
-	if harmless := deadlyTexts.Replace(text); harmless != text {
+	harmless := deadlyTexts.Replace(text)
+	if strings.ContainsFunc(harmless, isUnescapedControl) {
+		harmless = strconv.Quote(harmless)
+	}
+	if harmless != text {
 		return slog.String(a.Key, harmless)
 	}
 	return a
 }
+
+// isUnescapedControl reports whether a character can steer a terminal, and JSON leaves it as it is.
+func isUnescapedControl(r rune) bool { return r > '~' && !unicode.IsGraphic(r) }
 
 func levelName(level slog.Level) string {
 	if level >= LevelFatal {

@@ -54,6 +54,18 @@ func TestTextCannotForgeARecord(t *testing.T) {
 	}
 }
 
+func TestValuesCannotSteerATerminal(t *testing.T) {
+	var out bytes.Buffer
+	logger, _, err := Open(config.Log{Outputs: []string{"stdout"}}, &out, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	logger.Warn("login failed", "a", "\u009b2J", "b", "\x7f", "c", errors.New("\u202e"), "name", "Zoë")
+	if got := out.String(); strings.ContainsAny(got, "\u009b\x7f\u202e") || !strings.Contains(got, `"name":"Zoë"`) {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestValuesCannotPassForAVerdictOnTheData(t *testing.T) {
 	var out bytes.Buffer
 	logger, _, err := Open(config.Log{Level: "fatal", Outputs: []string{"stdout"}}, &out, nil)
