@@ -29,8 +29,10 @@ func judgeClients(e *evidence, c *Check) {
 	var answers []top.Answer
 	for _, m := range e.members {
 		switch err := m.accounts.err; {
-		case errors.Is(err, top.ErrNoAccounts), errors.Is(err, top.ErrNotRoot):
+		case errors.Is(err, top.ErrNoAccounts):
 			c.note(probe.Skipped, "%v", err)
+		case errors.Is(err, top.ErrNotRoot):
+			c.note(probe.NotMeasured, "%v", err)
 		case err != nil:
 			c.note(probe.NotMeasured, "no accounts from %s: %v", m.name, err)
 		default:

@@ -21,6 +21,7 @@ func TestClientDominatesOnlyWithMostOfALargeLoad(t *testing.T) {
 		"most of many calls": {client: &adminpb.Usage{Calls: 100_000}, total: &adminpb.Usage{Calls: 150_000}, want: probe.Finding},
 		"all of few bytes":   {client: &adminpb.Usage{SentBytes: 100 << 20}, total: &adminpb.Usage{SentBytes: 100 << 20}, want: probe.OK},
 		"a third of many":    {client: &adminpb.Usage{Calls: 1e6}, total: &adminpb.Usage{Calls: 3e6}, want: probe.OK},
+		"not root":           {err: top.ErrNotRoot, want: probe.NotMeasured},
 		"etcd":               {err: top.ErrNoAccounts, want: probe.Skipped},
 		"no answer":          {err: errors.New("timeout"), want: probe.NotMeasured},
 	} {
