@@ -164,7 +164,7 @@ func TestPageShowsAClusterToSomeoneWithAKeyboard(t *testing.T) {
 		return nil
 	})
 	b.press(enterKey)
-	b.await("None is held.")
+	b.await("None with such a name is held.")
 
 	browseKeys(b)
 

@@ -115,6 +115,7 @@ func TestLocksNamesTheHolderAndTheWaitersHoweverTheyCame(t *testing.T) {
 		t.Error("a value is shown that nobody asked for")
 	}
 	expectAnswer(t, c, c.Members[0], []string{"locks", "/elections", "--values"}, 0, `^/elections/main\n.*value top-secret\n$`)
+	expectAnswer(t, c, c.Members[0], []string{"locks", "/other"}, 0, `^No lock or election whose name begins with /other is held`)
 	expectAnswer(t, c, c.Members[0], []string{"locks", "--limit=1"}, 0, `There are more`)
 
 	released := time.Now().Truncate(time.Millisecond)

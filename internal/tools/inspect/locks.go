@@ -22,7 +22,9 @@ type LockQuery struct {
 // LockList is locks in order of name.
 type LockList struct {
 	Header
-	Locks []Lock `json:"locks"`
+	// Prefix is how their names begin, if only some were asked for.
+	Prefix *Bytes `json:"prefix,omitempty"`
+	Locks  []Lock `json:"locks"`
 	// Next is set if the limit cut the list short.
 	Next []byte `json:"next,omitempty"`
 }
@@ -56,6 +58,9 @@ type Place struct {
 func (src Source) Locks(ctx context.Context, q LockQuery) (*LockList, error) {
 	s := &session{Source: src}
 	list := &LockList{Locks: []Lock{}, Next: q.From}
+	if len(q.Prefix) > 0 {
+		list.Prefix = new(BytesOf(q.Prefix))
+	}
 	for {
 		page, err := ask(ctx, s, leasesService.ListLocks, &adminpb.ListLocksRequest{
 			Serializable: s.Leaderless, Prefix: q.Prefix, From: list.Next, Values: q.Values,

@@ -197,7 +197,9 @@ func (r *LeaseReport) writeLease(w io.Writer, subject string, l *Lease) {
 // WriteText prints the list for a terminal.
 func (list *LockList) WriteText(out io.Writer) error {
 	return list.print(out, func(w io.Writer) {
-		if len(list.Locks) == 0 {
+		if len(list.Locks) == 0 && list.Prefix != nil {
+			fmt.Fprintf(w, "No lock or election whose name begins with %s is held.\n", list.Prefix.Text)
+		} else if len(list.Locks) == 0 {
 			fmt.Fprintln(w, "No lock or election is held.")
 		}
 		for i, lock := range list.Locks {

@@ -120,7 +120,7 @@ export const locks = {
   load: parameters => get('locks', parameters),
   draw: (list, parameters) => [
     notes(list),
-    list.locks.length ? list.locks.map(lock => queue(lock, list.time)) : card('Locks and elections', null, note('None is held.')),
+    list.locks.length ? list.locks.map(lock => queue(lock, list.time)) : card('Locks and elections', null, note(list.prefix ? 'None with such a name is held.' : 'None is held.')),
     pager('locks', parameters, list.next),
   ],
 };
