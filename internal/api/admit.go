@@ -25,10 +25,16 @@ func (c *call) admit(request any) (err error) {
 	}
 	c.caller, err = c.api.access.admit(&c.ctx, c.method.name, &c.token, request)
 	c.identity.User = cmp.Or(c.caller.User, c.identity.User)
-	if c.identity.User == "" && !c.token.presented && c.api.access.certNames {
-		c.identity.User = certificateName(&c.ctx) // The method's rule did not ask who calls.
-	}
+	c.nameByCertificate() // The method's rule may not have asked who calls.
 	return err
+}
+
+// nameByCertificate gives the call's record the user that its certificate stands
+// for, unless it has one already.
+func (c *call) nameByCertificate() {
+	if c.identity.User == "" && !c.token.presented && c.api.access.certNames {
+		c.identity.User = certificateName(&c.ctx)
+	}
 }
 
 func learnerServes(method string, request any) bool {

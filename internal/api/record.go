@@ -1,6 +1,7 @@
 package api
 
 import (
+	"slices"
 	"strconv"
 	"time"
 
@@ -12,11 +13,15 @@ import (
 	"github.com/tenure-db/tenure/internal/api/lockpb"
 	"github.com/tenure-db/tenure/internal/api/reply"
 	"github.com/tenure-db/tenure/internal/audit"
+	"github.com/tenure-db/tenure/internal/state"
 )
 
 // record tells the accounts and the logs of a call that has ended. A unary
 // call's response has yet to be sent.
 func (c *call) record(start time.Time, took time.Duration, response *reply.Message, err error) {
+	if err != nil {
+		c.nameByCertificate() // It may have ended before it was admitted.
+	}
 	e := accounts.Entry{Client: c.identity, Method: c.method.shortName, Err: err}
 	e.Key, _ = firstRange(c.request)
 	if response != nil {
@@ -73,6 +78,10 @@ func (c *call) auditIfDenied(request any, err error) {
 	e := c.auditEvent("denied", err)
 	e.Key, e.End = firstRange(request)
 	switch r := request.(type) {
+	case *pb.TxnRequest:
+		if part := c.refusedPart(c.api.node.View(), r); part != nil {
+			e.Key, e.End = firstTxnRange(part)
+		}
 	case *pb.AuthenticateRequest:
 		e.Details = []audit.Detail{{Name: "target_user", Value: r.Name}}
 	case *pb.LeaseRevokeRequest:
@@ -81,6 +90,27 @@ func (c *call) auditIfDenied(request any, err error) {
 		e.Lease = r.ID
 	}
 	c.api.opts.Audit.Record(e)
+}
+
+// refusedPart returns the first operation, or else comparison, that the caller may
+// not make, as a transaction of its own. It returns nil if there is none.
+func (c *call) refusedPart(view *state.View, r *pb.TxnRequest) *pb.TxnRequest {
+	for _, op := range slices.Concat(r.GetSuccess(), r.GetFailure()) {
+		part := &pb.TxnRequest{Success: []*pb.RequestOp{op}}
+		if nested := op.GetRequestTxn(); nested != nil {
+			part = c.refusedPart(view, nested)
+		}
+		if part != nil && view.Auth.CheckTxn(c.caller, part, view.Leases.Keys) != nil {
+			return part
+		}
+	}
+	for _, compare := range r.GetCompare() {
+		part := &pb.TxnRequest{Compare: []*pb.Compare{compare}}
+		if view.Auth.CheckTxn(c.caller, part, nil) != nil {
+			return part
+		}
+	}
+	return nil
 }
 
 // sendSnapshot sends a snapshot, and tells the audit log how much of it the client got.

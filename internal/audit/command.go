@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
@@ -112,7 +113,11 @@ func (l *Log) Applied(o *state.Outcome) {
 	}
 	for i := range o.Removals {
 		r := &o.Removals[i]
-		l.leaseEnd(Event{Kind: "expire", Automatic: true, Lease: r.ID, Revision: r.Revision}, r)
+		e := Event{Kind: "expire", Automatic: true, Lease: r.ID, Revision: r.Revision}
+		if r.UnixMillis != 0 {
+			e.time = time.UnixMilli(r.UnixMillis) // A member that was away applies it much later.
+		}
+		l.leaseEnd(e, r)
 	}
 	for _, id := range o.QuotaAlarms {
 		raised := &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, Alarm: pb.AlarmType_NOSPACE, MemberID: id}

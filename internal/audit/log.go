@@ -85,12 +85,14 @@ func Start(file io.WriteCloser, o Options) *Log {
 	return l
 }
 
-// Record gives an event its time, and queues or drops it. It keeps neither key.
+// Record queues or drops an event, and gives it the time if it has none. It keeps neither key.
 func (l *Log) Record(e *Event) {
 	if l == nil {
 		return
 	}
-	e.time = time.Now()
+	if e.time.IsZero() {
+		e.time = time.Now()
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.queue.events) == 0 {

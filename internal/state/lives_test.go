@@ -44,7 +44,7 @@ func TestEndedLeaseKeepsItsLifeItsEndAndItsKeys(t *testing.T) {
 	r.after(2*time.Second, renew(1))
 	byRevocation := r.after(time.Second, from("cat", revoke(2))).Results[0].Revoked
 	byExpiry := r.after(9 * time.Second).Removals
-	if got := fmt.Sprint(*byRevocation, byExpiry); got != "{2 1 5 [99] [99]} [{1 2 6 [97] [98]}]" {
+	if got := fmt.Sprint(*byRevocation, byExpiry); got != "{2 1 5 [99] [99] 13000} [{1 2 6 [97] [98] 22000}]" {
 		t.Errorf("the removals are %s", got)
 	}
 

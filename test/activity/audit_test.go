@@ -51,10 +51,15 @@ func TestOneSearchSaysWhoDeletedThePrefix(t *testing.T) {
 		t.Errorf("the line's time is %v", at)
 	}
 
-	// An expiry has no client, so every member writes it.
-	lease := must(alice.Grant(ctx, 1)).ID
+	// An expiry has no client, so every member writes it, with the leader's time.
+	lease := must(alice.Grant(metadata.AppendToOutgoingContext(ctx, "tenure-ttl", "100ms"), 1)).ID
+	times := map[any]bool{}
 	for _, m := range c.Members {
-		awaitLine(t, m, line{"event": "expire", "lease": fmt.Sprintf("%016x", lease), "automatic": true, "member": m.Name})
+		expiry := awaitLine(t, m, line{"event": "expire", "lease": fmt.Sprintf("%016x", lease), "automatic": true, "member": m.Name})
+		times[expiry["time"]] = true
+	}
+	if len(times) != 1 {
+		t.Errorf("the members give the expiry these times: %v", times)
 	}
 }
 
@@ -108,6 +113,11 @@ func TestEveryKindOfEventGetsALineWithNoSecret(t *testing.T) {
 	want(line{"user": "alice", "key": "/other/", "range_end": "/other0", "event": "denied", "result": "denied"})
 	_, _ = alice.Get(ctx, "/other/read")
 	want(line{"event": "denied", "user": "alice", "key": "/other/read"})
+	forbidden := clientv3.OpTxn(nil, nil, []clientv3.Op{clientv3.OpGet("/app/a"), clientv3.OpDelete("/other/nested/", clientv3.WithPrefix())})
+	_, _ = alice.Txn(ctx).Then(clientv3.OpGet("/app/a"), forbidden).Commit()
+	want(line{"event": "denied", "user": "alice", "key": "/other/nested/", "range_end": "/other/nested0"})
+	_, _ = alice.Txn(ctx).If(clientv3.Compare(clientv3.Version("/other/compared"), "=", 0)).Then(clientv3.OpGet("/app/a")).Commit()
+	want(line{"event": "denied", "user": "alice", "key": "/other/compared"})
 	<-alice.Watch(ctx, "/other/watched")
 	want(line{"event": "denied", "user": "alice", "key": "/other/watched"})
 	_, _ = pb.NewAuthClient(m.Conn()).Authenticate(ctx, &pb.AuthenticateRequest{Name: "root", Password: value})

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tenure-db/tenure/internal/testing/testbed"
@@ -41,7 +42,7 @@ func TestOneCommandNamesTheClientThatListed3MiB800Times(t *testing.T) {
 	// Both commands are pointed at a member that the client never used.
 	out, exit := tenure(t, c, c.Members[0], "doctor", "--cluster", "--skip-hash")
 	_, finding, _ := strings.Cut(out, "FINDING: clients\n  alice at 127.0.0.1 made ")
-	if exit != 1 || !strings.Contains(finding, "catalog-sync/0.3") || !strings.Contains(finding, "mainly KV/Range /app/catalog/ from 127.0.0.1:") {
+	if exit != 1 || !strings.Contains(finding, "catalog-sync/0.3") || !strings.Contains(finding, "mainly KV/Range; mainly on /app/catalog/; seen at 127.0.0.1:") {
 		t.Errorf("doctor exited %d:\n%s", exit, out)
 	}
 	r := topOnce(t, c, c.Members[0], 0)
@@ -76,11 +77,13 @@ func TestTopCountsEveryMemberAndNamesOneThatIsDown(t *testing.T) {
 	for _, m := range c.Members {
 		must(m.Client().Get(ctx, "catch-up"))
 	}
+	// This is refused before anything asks who calls, and is the same client's all the same.
+	_, _ = pb.NewKVClient(program(t, c, c.Members[1], "", "worker").ActiveConnection()).Put(ctx, &pb.PutRequest{Value: make([]byte, 4<<20)})
 	check := func(r top.Report, watchers int64) {
 		t.Helper()
 		i := slices.IndexFunc(r.Clients, func(c top.Client) bool { return strings.HasPrefix(c.Agent, "worker") })
 		j := slices.IndexFunc(r.Prefixes, func(a top.Account) bool { return a.Name == "/jobs/queue/" })
-		if i < 0 || j < 0 || r.Clients[i].Certificate != "root" {
+		if i < 0 || j < 0 || r.Clients[i].Certificate != "root" || r.Clients[i].User != "root" || r.Clients[i].Refusals != 1 {
 			t.Fatalf("got %+v", r)
 		}
 		for _, u := range []top.Usage{r.Total, r.Clients[i].Usage, r.Prefixes[j].Usage} {

@@ -69,13 +69,15 @@ type Removal struct {
 	// KeyCount keys, from First to Last, were deleted at Revision.
 	KeyCount, Revision int64
 	First, Last        []byte
+	// UnixMillis is the leader's time of day at the end, or zero.
+	UnixMillis int64
 }
 
 // End is Remove for a lease whose keys were deleted at the given revision. It
 // records the end as the current act's.
 func (t *Table) End(id, revision, clockMicros int64) Removal {
 	from, to := t.now.attached(id)
-	removal := Removal{ID: id, KeyCount: int64(to - from), Revision: revision}
+	removal := Removal{ID: id, KeyCount: int64(to - from), Revision: revision, UnixMillis: t.act.UnixMillis}
 	if from < to {
 		first, _ := t.now.keys.At(from)
 		last, _ := t.now.keys.At(to - 1)
