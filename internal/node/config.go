@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"log/slog"
 	"net"
 	"time"
@@ -27,6 +28,8 @@ type Config struct {
 	// Admitted, unless it is zero, is the place that a cluster has just given to
 	// this member. InitialCluster then only says where the others are.
 	Admitted datadir.Identity
+	// CheckFounding, unless it is nil, may keep the member from founding InitialCluster.
+	CheckFounding func(context.Context) error
 	// ForceNewCluster makes this the only member. Any other that still runs
 	// would go on with a history of its own.
 	ForceNewCluster bool

@@ -133,7 +133,10 @@ func (n *Node) findIdentity(ctx context.Context) (founded *member.Cluster, err e
 	// written a data directory.
 	accounts := []*member.Cluster{cluster}
 	if founded != nil {
-		accounts, _ = n.askOthers(ctx, askTimeout)
+		accounts, err = n.askFounders(ctx)
+	}
+	if err != nil {
+		return nil, err
 	}
 	for _, c := range accounts {
 		if m, _ := c.Get(self.ID); c.ID == cluster.ID && m.DiskID != 0 {
@@ -141,6 +144,19 @@ func (n *Node) findIdentity(ctx context.Context) (founded *member.Cluster, err e
 		}
 	}
 	return founded, nil
+}
+
+// askFounders is askOthers for a member that is about to found their cluster.
+func (n *Node) askFounders(ctx context.Context) (accounts []*member.Cluster, refusal error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	var checking sync.WaitGroup
+	if n.cfg.CheckFounding != nil {
+		checking.Go(func() { refusal = n.cfg.CheckFounding(ctx) })
+	}
+	accounts, _ = n.askOthers(ctx, askTimeout) // The others may start later.
+	checking.Wait()
+	return accounts, refusal
 }
 
 // findSelf knows this member by its peer URLs, however they are spelled. They may

@@ -6,10 +6,12 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"fmt"
+	"maps"
 	"net"
 	"slices"
 
 	"github.com/tenure-db/tenure/internal/address"
+	"github.com/tenure-db/tenure/internal/backup/takeover"
 	"github.com/tenure-db/tenure/internal/node"
 	"github.com/tenure-db/tenure/internal/server/config"
 	"github.com/tenure-db/tenure/internal/server/join"
@@ -22,6 +24,9 @@ import (
 func (s *Server) findCluster(ctx context.Context, member *node.Config) (err error) {
 	if len(s.cfg.Joining.URLs) == 0 {
 		member.InitialCluster, err = s.cfg.AwaitPeers(ctx, nil, s.log)
+		others := maps.Clone(member.InitialCluster)
+		delete(others, member.Name)
+		member.CheckFounding = func(ctx context.Context) error { return takeover.CheckFounding(ctx, member.DialPeer, others) }
 		return err
 	}
 	member.Join = false
@@ -43,17 +48,33 @@ func (s *Server) findCluster(ctx context.Context, member *node.Config) (err erro
 }
 
 // join gets the member its place in the cluster at the URLs of --join.
-func (s *Server) join(ctx context.Context, member *node.Config) (err error) {
+func (s *Server) join(ctx context.Context, member *node.Config) error {
+	options, err := s.joinOptions()
+	if err != nil {
+		return err
+	}
+	self := wire.JoinRequest{Name: member.Name, PeerURLs: member.PeerURLs, DiskID: datadir.NewDiskID()}
+	admission, err := join.Ask(ctx, options, self)
+	if err != nil {
+		return err
+	}
+	s.log.Info("joined the cluster as a learner; it is promoted once it has caught up", "member", fmt.Sprintf("%x", admission.MemberID))
+	member.InitialCluster = admission.Peers
+	member.Admitted = datadir.Identity{ClusterID: admission.ClusterID, MemberID: admission.MemberID, DiskID: self.DiskID}
+	return nil
+}
+
+func (s *Server) joinOptions() (_ join.Options, err error) {
 	settings := s.cfg.Joining
 	if settings.PasswordFile != "" {
 		settings.Password, err = config.ReadPassword(settings.PasswordFile)
 		if err != nil {
-			return fmt.Errorf("--join-password-file: %w", err)
+			return join.Options{}, fmt.Errorf("--join-password-file: %w", err)
 		}
 	}
 	certificates, err := s.joinCertificates()
 	if err != nil {
-		return fmt.Errorf("TLS for --join: %w", err)
+		return join.Options{}, fmt.Errorf("TLS for --join: %w", err)
 	}
 	secure := func(host string) *tls.Config {
 		c := certificates.Client(host)
@@ -62,22 +83,14 @@ func (s *Server) join(ctx context.Context, member *node.Config) (err error) {
 	}
 	// One list may serve every member, so it may name this one.
 	others := slices.DeleteFunc(slices.Clone(settings.URLs), func(url string) bool {
-		return slices.ContainsFunc(member.ClientURLs, func(own string) bool { return address.Same(own, url) })
+		return slices.ContainsFunc(s.cfg.AdvertiseClientURLs, func(own string) bool { return address.Same(own, url) })
 	})
-	self := wire.JoinRequest{Name: member.Name, PeerURLs: member.PeerURLs, DiskID: datadir.NewDiskID()}
-	admission, err := join.Ask(ctx, join.Options{
-		Self: self, URLs: others, User: settings.User, Password: settings.Password, Logger: s.log,
+	return join.Options{
+		URLs: others, User: settings.User, Password: settings.Password, Logger: s.log,
 		Dial: func(ctx context.Context, url string) (net.Conn, error) {
 			return dialURL(ctx, new(net.Dialer), url, secure)
 		},
-	})
-	if err != nil {
-		return err
-	}
-	s.log.Info("joined the cluster as a learner; it is promoted once it has caught up", "member", fmt.Sprintf("%x", admission.MemberID))
-	member.InitialCluster = admission.Peers
-	member.Admitted = datadir.Identity{ClusterID: admission.ClusterID, MemberID: admission.MemberID, DiskID: self.DiskID}
-	return nil
+	}, nil
 }
 
 func (s *Server) joinCertificates() (*tlsconf.Source, error) {

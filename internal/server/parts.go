@@ -54,7 +54,9 @@ func (s *Server) startParts(ctx context.Context, fs vfs.FS) error {
 	if err != nil {
 		return err
 	}
-	s.stops = append(s.stops, dir.Close, func() error { return s.discardIfRemoved(dir) })
+	s.stops = append(s.stops, dir.Close,
+		func() error { return s.discardIfRemoved(dir) },
+		func() error { return guardAgain(dirOptions, dir) })
 
 	s.node, err = s.startNode(ctx, dir, network)
 	if err != nil {

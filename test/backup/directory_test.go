@@ -40,6 +40,16 @@ func rollBackByMistake(t *testing.T, etcd string) {
 	}
 }
 
+func TestEtcdIsStillRefusedAfterMemberWasDeletedUnderARunningImport(t *testing.T) {
+	t.Parallel()
+	c := startRestored(t, testbed.Tenure(t), 1, testbed.Etcdutl(t), snapshotWith(t, "v"))
+	m := c.Members[0]
+	check(t, os.RemoveAll(m.DataDir+"/member"))
+	wantEtcdToRefuse(t, testbed.Etcd(t), m)
+	m.Start()
+	wantValue(t, c.Client(), "k", "v")
+}
+
 func TestAGuardedDirectoryOfFormat1StillGoesBackToTheRelease(t *testing.T) {
 	t.Parallel()
 	release := testbed.Format1Tenure(t)
@@ -124,6 +134,39 @@ func TestARemovedMemberJoinsAfreshOnceMemberIsDeleted(t *testing.T) {
 			kept, _ := filepath.Glob(m.DataDir + "/tenure.replaced-*/state")
 			if m.ID() != added.Member.ID || len(kept) != want.kept {
 				t.Errorf("its ID is %x, was %x, and it kept %q", m.ID(), oldID, kept)
+			}
+		})
+	}
+}
+
+func TestJoinTakesARemovedMemberBackOnlyOnceMemberIsGone(t *testing.T) {
+	t.Parallel()
+	for name, tool := range map[string]string{"inside member": testbed.Tenure(t), "beside member": testbed.Etcdutl(t)} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := lay(t, testbed.Tenure(t), 2, append([]string{"--strict-reconfig-check=false"}, quickElections...)...)
+			restore(t, tool, snapshotWith(t, "v"), c)
+			c.Start()
+			stays, m := c.Leader(), c.Followers()[0]
+			oldID := m.ID()
+			check(t, done(stays.Client().MemberRemove(testbed.Context(t), oldID)))
+			m.Stop()
+			testbed.Eventually(t, "format 2", func() error {
+				if format := stays.Metric("tenure_cluster_format"); format < 2 {
+					return fmt.Errorf("it is %v", format)
+				}
+				return nil
+			})
+
+			m.Flags = []string{"--join=" + stays.ClientURL}
+			m.Launch()
+			if out, err := m.Output(); err != nil || !strings.Contains(out, "permanently removed") {
+				t.Fatalf("with its data: got %v:\n%s", err, out)
+			}
+			check(t, os.Rename(m.DataDir+"/member", m.DataDir+"/member.bak"))
+			m.Start()
+			if m.ID() == oldID {
+				t.Errorf("its ID is still %x", oldID)
 			}
 		})
 	}

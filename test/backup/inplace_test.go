@@ -265,6 +265,36 @@ func TestAMemberThatIsGoneForGoodCanBeRemovedAsAdvised(t *testing.T) {
 	}
 }
 
+func TestAMemberWithTheWrongDirectoryNeitherFoundsAClusterNorDrivesTheOthersOut(t *testing.T) {
+	t.Parallel()
+	startOnTheWrongDirectory(t, testbed.Etcd(t))
+}
+
+func startOnTheWrongDirectory(t *testing.T, etcd string) {
+	t.Helper()
+	c := start(t, etcd, 2, quickElections...)
+	put(t, c.Client(), "k", "v")
+	right, wrong := c.Members[0], c.Members[1]
+	wrong.Stop()
+	etcdsDir := wrong.DataDir
+	wrong.DataDir = t.TempDir()
+	wantTenureToRefuse(t, wrong, "etcd's data is on "+right.Name)
+	change(t, right)
+	right.WaitLog("waiting for member")
+	wantTenureToRefuse(t, wrong, "etcd's data is on "+right.Name)
+
+	// With nobody to ask, it does found one.
+	right.Stop()
+	wrong.Launch()
+	wrong.WaitLog(`"msg":"started"`)
+	right.Launch()
+	right.WaitLog("check its --data-dir")
+	wrong.Stop()
+	wrong.DataDir = etcdsDir
+	c.Start()
+	wantValue(t, wrong.Client(), "k", "v")
+}
+
 // wantEtcdToRefuse stops Tenure on a member, and leaves it ready to start again.
 func wantEtcdToRefuse(t *testing.T, etcd string, m *testbed.Member) {
 	t.Helper()

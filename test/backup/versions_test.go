@@ -53,6 +53,10 @@ func TestKilledMembersOfEveryEtcdLoseNothing(t *testing.T) {
 	forEachEtcd(t, false, func(t *testing.T, etcd testbed.EtcdVersion) { killAndChange(t, etcd.Server) })
 }
 
+func TestNobodyFoundsAClusterBesideAnyEtcd(t *testing.T) {
+	forEachEtcd(t, false, func(t *testing.T, etcd testbed.EtcdVersion) { startOnTheWrongDirectory(t, etcd.Server) })
+}
+
 func TestEveryEtcdRefusesTenuresDirectory(t *testing.T) {
 	forEachEtcd(t, false, func(t *testing.T, etcd testbed.EtcdVersion) { rollBackByMistake(t, etcd.Server) })
 }

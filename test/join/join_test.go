@@ -200,6 +200,12 @@ func TestAnotherSpellingOfAMembersURLIsTaken(t *testing.T) {
 	}
 }
 
+func TestJoinAtAPeerURLSaysSo(t *testing.T) {
+	t.Parallel()
+	c := testbed.Start(t, testbed.Options{})
+	wantRefusal(t, c.NewMember(), "does not take peer URLs", "--join="+c.Members[0].PeerURL)
+}
+
 func TestJoinNeedsTheRightsOfMemberAdd(t *testing.T) {
 	t.Parallel()
 	password := testbed.WriteFile(t, "password", []byte("\ufeffs3cret: $x\r\n"))
@@ -222,6 +228,7 @@ func TestJoinNeedsTheRightsOfMemberAdd(t *testing.T) {
 		return []string{joining(founder), "--join-cert=" + cert.CertFile, "--join-key=" + cert.KeyFile}
 	}
 	wantRefusal(t, m, "auth is on", certificate("")...)
+	wantRefusal(t, m, "names no user", certificate("stranger")...)
 	wantRefusal(t, m, "needs the root role", certificate("guest")...)
 	wantRefusal(t, m, "needs the root role", joining(founder), "--join-user=guest:s3cret")
 	wantRefusal(t, m, "invalid user ID or password", joining(founder), "--join-user=root:s3cret")

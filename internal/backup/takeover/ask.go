@@ -30,9 +30,10 @@ const (
 )
 
 var (
-	errNotAsked = errors.New("not asked yet")
-	errNoReport = errors.New("it answers, but not as a Tenure member that waits; most likely it still runs etcd")
-	errDownload = errors.New("the download failed")
+	errNotAsked    = errors.New("not asked yet")
+	errNoReport    = errors.New("it answers, but not as a Tenure member that waits; most likely it still runs etcd")
+	errNotImported = errors.New("it runs Tenure without having taken etcd's data; stop it, and check its --data-dir")
+	errDownload    = errors.New("the download failed")
 )
 
 // look asks every other member of a cluster for its report. The view's own
@@ -62,6 +63,8 @@ func (t *Takeover) look(ctx context.Context, cluster *member.Cluster) view {
 				v.failures[m.ID] = err
 			case theirs.ID != cluster.ID:
 				v.failures[m.ID] = fmt.Errorf("it runs Tenure in another cluster, %x", theirs.ID)
+			case own.Stage != imported && awaitsFirstStart(theirs, own.Member):
+				v.failures[m.ID] = errNotImported
 			default:
 				running = theirs
 			}
@@ -80,11 +83,18 @@ func (t *Takeover) look(ctx context.Context, cluster *member.Cluster) view {
 	return v
 }
 
+// awaitsFirstStart reports whether a running cluster has a member that it has never
+// met. One that came of a takeover has met them all, so this one was founded empty.
+func awaitsFirstStart(c *member.Cluster, id uint64) bool {
+	m, listed := c.Get(id)
+	return listed && m.DiskID == 0
+}
+
 // ask tries a member's URLs in turn.
 func (t *Takeover) ask(ctx context.Context, m member.Member) (report, error) {
 	failures := []error{}
 	for _, peerURL := range m.PeerURLs {
-		r, err := t.askAt(ctx, peerURL)
+		r, err := askAt(ctx, t.dial, peerURL)
 		if err == nil && (r.Cluster == nil || r.Cluster.ID != t.own.Cluster.ID || r.Member != m.ID) {
 			err = fmt.Errorf("another member, %x, answers at %s", r.Member, peerURL)
 		}
@@ -99,10 +109,10 @@ func (t *Takeover) ask(ctx context.Context, m member.Member) (report, error) {
 	return report{}, errors.Join(failures...)
 }
 
-func (t *Takeover) askAt(ctx context.Context, peerURL string) (r report, err error) {
+func askAt(ctx context.Context, dial peer.Dialer, peerURL string) (r report, err error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	body, err := t.get(ctx, peerURL, reportPath)
+	body, err := get(ctx, dial, peerURL, reportPath)
 	if err != nil {
 		return r, err
 	}
@@ -126,7 +136,7 @@ func (t *Takeover) askRunning(ctx context.Context, m member.Member) *member.Clus
 }
 
 // get fetches a path from a peer URL, over a connection of its own.
-func (t *Takeover) get(ctx context.Context, peerURL, path string) (io.ReadCloser, error) {
+func get(ctx context.Context, dial peer.Dialer, peerURL, path string) (io.ReadCloser, error) {
 	// The scheme is plain whatever the URL's, since the dialer does TLS.
 	host := "localhost"
 	if u, err := url.Parse(peerURL); err == nil && u.Host != "" {
@@ -137,7 +147,7 @@ func (t *Takeover) get(ctx context.Context, peerURL, path string) (io.ReadCloser
 		return nil, err
 	}
 	transport := &http.Transport{
-		DialContext:       func(context.Context, string, string) (net.Conn, error) { return t.dial(ctx, peerURL) },
+		DialContext:       func(context.Context, string, string) (net.Conn, error) { return dial(ctx, peerURL) },
 		DisableKeepAlives: true,
 	}
 	response, err := transport.RoundTrip(request)
@@ -164,13 +174,13 @@ func (t *Takeover) download(ctx context.Context, from report, file vfs.File) (*e
 	m, _ := from.Cluster.Get(from.Member)
 	// A URL that accepts connections and never answers must not use up the wait.
 	working := slices.IndexFunc(m.PeerURLs, func(peerURL string) bool {
-		_, err := t.askAt(ctx, peerURL)
+		_, err := askAt(ctx, t.dial, peerURL)
 		return err == nil
 	})
 	if working < 0 {
 		return nil, fmt.Errorf("%w: the member no longer answers", errDownload)
 	}
-	body, err := t.get(ctx, m.PeerURLs[working], databasePath+from.databaseName())
+	body, err := get(ctx, t.dial, m.PeerURLs[working], databasePath+from.databaseName())
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errDownload, err)
 	}

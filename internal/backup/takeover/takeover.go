@@ -186,9 +186,9 @@ func (t *Takeover) step(ctx context.Context, v view) (done bool, err error) {
 	case v.serving && t.own.Stage == imported:
 		return true, t.finish() // The member that serves saw that all had imported.
 	case v.serving:
-		return false, fmt.Errorf("data directory %s holds etcd's data, but its cluster already runs Tenure and has moved on. "+
-			"Replace this member: run `etcdctl member remove %x` and `etcdctl member add`, "+
-			"then start it on an empty data directory with --initial-cluster-state=existing", t.dir.Path, t.own.Member)
+		return false, fmt.Errorf("data directory %s holds etcd's data, but its cluster already runs Tenure. "+
+			"If that serves your latest writes, start this member on an empty directory, with --join. If not, keep this directory, and stop the members that run Tenure: "+
+			"they were started on empty directories, or kept tenure/ and the guard when etcd was put back", t.dir.Path)
 	}
 	if o, found := v.obstacle(); found {
 		t.logObstacle(o, v)

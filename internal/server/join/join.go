@@ -15,6 +15,8 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net"
+	"slices"
+	"strings"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -40,9 +42,8 @@ const (
 	logInterval = 10 * time.Second
 )
 
-// Options says who asks, and whom.
+// Options says whom to ask, and with which credentials.
 type Options struct {
-	Self wire.JoinRequest
 	// URLs are client URLs of the cluster. Any one that works is enough.
 	URLs []string
 	// Dial connects to one of them, with TLS if the URL asks for it.
@@ -62,17 +63,22 @@ type Admission struct {
 // Ask tries until the cluster admits the member or refuses it for good. Whatever
 // may pass is a reason to wait: an unreachable member, no quorum, another learner
 // that is catching up, or a member of the same name that is not yet known to be down.
-func Ask(ctx context.Context, o Options) (Admission, error) {
+func Ask(ctx context.Context, o Options, self wire.JoinRequest) (Admission, error) {
 	if len(o.URLs) == 0 {
 		return Admission{}, errors.New("--join lists no member but this one")
 	}
+	request, _ := json.Marshal(self) // Strings and a number cannot fail.
 	reports := make([]rate.Sometimes, len(o.URLs))
 	for i := range reports {
 		reports[i] = rate.Sometimes{First: 2, Interval: logInterval}
 	}
 	for {
 		for i, url := range o.URLs {
-			response, err := o.askAt(ctx, url)
+			var response *pb.MemberAddResponse
+			err := o.call(ctx, url, func(ctx context.Context, cluster pb.ClusterClient) (err error) {
+				response, err = cluster.MemberAdd(metadata.AppendToOutgoingContext(ctx, wire.JoinKey, string(request)), &pb.MemberAddRequest{})
+				return err
+			})
 			if err == nil {
 				return admissionIn(response), nil
 			}
@@ -94,7 +100,24 @@ func Ask(ctx context.Context, o Options) (Admission, error) {
 	}
 }
 
-func (o *Options) askAt(ctx context.Context, url string) (*pb.MemberAddResponse, error) {
+// WasRemoved reports whether a cluster says that it no longer has a member. It asks
+// once at each URL, and takes no answer for a no.
+func WasRemoved(ctx context.Context, o Options, clusterID, memberID uint64) bool {
+	for _, url := range o.URLs {
+		var list *pb.MemberListResponse
+		err := o.call(ctx, url, func(ctx context.Context, cluster pb.ClusterClient) (err error) {
+			list, err = cluster.MemberList(ctx, &pb.MemberListRequest{Linearizable: true})
+			return err
+		})
+		if err == nil && list.GetHeader().GetClusterId() == clusterID {
+			return !slices.ContainsFunc(list.Members, func(m *pb.Member) bool { return m.ID == memberID })
+		}
+	}
+	return false
+}
+
+// call connects to a member, logs in, and makes one request.
+func (o *Options) call(ctx context.Context, url string, request func(context.Context, pb.ClusterClient) error) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	conn, err := grpc.NewClient("passthrough:///cluster",
@@ -102,7 +125,7 @@ func (o *Options) askAt(ctx context.Context, url string) (*pb.MemberAddResponse,
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return o.Dial(ctx, url) }),
 		grpc.WithConnectParams(grpc.ConnectParams{MinConnectTimeout: connectTimeout, Backoff: backoff.DefaultConfig}))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer func() { _ = conn.Close() }()
 
@@ -114,12 +137,10 @@ func (o *Options) askAt(ctx context.Context, url string) (*pb.MemberAddResponse,
 		case err == nil:
 			ctx = metadata.AppendToOutgoingContext(ctx, rpctypes.TokenFieldNameGRPC, login.Token)
 		case !errors.Is(err, rpctypes.ErrGRPCAuthNotEnabled):
-			return nil, err
+			return err
 		}
 	}
-	request, _ := json.Marshal(o.Self) // Strings and a number cannot fail.
-	ctx = metadata.AppendToOutgoingContext(ctx, wire.JoinKey, string(request))
-	return pb.NewClusterClient(conn).MemberAdd(ctx, &pb.MemberAddRequest{})
+	return request(ctx, pb.NewClusterClient(conn))
 }
 
 // finalRefusal explains an answer that no waiting will change, and is empty for any other.
@@ -133,6 +154,10 @@ func finalRefusal(err error) string {
 		return "it runs etcd, or a release of Tenure that lacks --join"
 	case errors.Is(err, rpctypes.ErrGRPCUserEmpty):
 		return "auth is on; give --join-user and its password, or a certificate with --join-cert"
+	case errors.Is(err, rpctypes.ErrGRPCUserNotFound):
+		return "auth is on, and the certificate names no user; give --join-user and its password, or another certificate with --join-cert"
+	case strings.HasPrefix(answer.Message(), "unknown service etcdserverpb."):
+		return "it is no client URL; --join does not take peer URLs"
 	case errors.Is(err, rpctypes.ErrGRPCPermissionDenied):
 		return "permission denied; joining needs the root role, as `etcdctl member add` does"
 	case errors.Is(err, rpctypes.ErrGRPCPeerURLExist):

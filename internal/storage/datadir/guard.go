@@ -59,6 +59,11 @@ func (o Options) GuardPath(name string) string {
 // HasGuard reports whether the guard of that name is in place.
 func (o Options) HasGuard(name string) bool { return exists(o.FS, o.GuardPath(name)) }
 
+// IsGuarded reports whether the guard is in a data directory's member/.
+func IsGuarded(fsys vfs.FS, path string) bool {
+	return Options{FS: fsys, Path: path}.HasGuard(GuardName)
+}
+
 // Fence durably keeps etcd from starting on a directory that is yet to be imported.
 func (o Options) Fence() error {
 	return writeGuard(o.FS, o.GuardPath(FenceName))

@@ -13,7 +13,7 @@ func (d *Dir) checkNeighbours() error {
 		return fmt.Errorf("%w: a restore into it has not finished; run `tenure snapshot restore` again", ErrDamaged)
 	}
 	member := d.fs.PathJoin(d.opts.Path, MemberName)
-	if exists(d.fs, d.fs.PathJoin(member, "wal", GuardName)) {
+	if IsGuarded(d.fs, d.opts.Path) {
 		return fmt.Errorf("%w: Tenure has run in it, but its files are in neither %s nor %s; put them back, or delete %s to start afresh",
 			ErrDamaged, insidePath(d.fs, d.opts.Path), besidePath(d.fs, d.opts.Path), member)
 	}
@@ -66,12 +66,17 @@ func (d *Dir) checkNotAbove() error {
 	}
 	names, err := List(d.fs, d.opts.Path)
 	for _, name := range names {
-		if path := d.fs.PathJoin(d.opts.Path, name); d.isDataDir(path) {
+		if path := d.fs.PathJoin(d.opts.Path, name); d.isDataDir(path) && !d.isRenamedMember(path) {
 			return fmt.Errorf("%w: it is empty, and directly above %[2]s, which holds a member's data. "+
 				"Use --data-dir %[2]s to serve that data, or move it away to start a new member here", ErrForeign, path)
 		}
 	}
 	return err
+}
+
+// isRenamedMember recognises `mv member member.bak`, the careful operator's `rm -rf member`.
+func (d *Dir) isRenamedMember(path string) bool {
+	return exists(d.fs, d.fs.PathJoin(path, "wal", GuardName))
 }
 
 // isDataDir asks for more proof than HasData, since it judges directories that

@@ -5,7 +5,7 @@ eventually ctl put k 'on etcd'
 
 # In place.
 members=$(ctl member list)
-everywhere block 'mv /var/lib/etcd/default'
+everywhere block 'mv -T /var/lib/etcd/default'
 serves k 'on etcd'
 [[ $(ctl member list) == "$members" ]]
 ctl put k 'changed in place'
