@@ -177,13 +177,17 @@ func (n *Node) every(interval time.Duration, step func() error) error {
 	}
 }
 
+// Halt ends the member's work, and so releases the calls that wait for a full disk.
+// The stores stay open until Stop.
+func (n *Node) Halt() { n.halt(errStopped) }
+
 // Stop ends the member and closes its stores. Calls in progress fail.
 func (n *Node) Stop() error { return n.stop() }
 
 // shutDown does not wait for ever on a disk that has failed or hangs. All that
 // was acknowledged is in the log already.
 func (n *Node) shutDown() error {
-	n.halt(errStopped)
+	n.Halt()
 	patience := 30 * time.Second
 	if n.Err() != nil {
 		patience = 2 * time.Second

@@ -244,6 +244,9 @@ func (f *frontend) stop() {
 	_ = f.monitorHTTP.Close()
 	_ = f.gatewayConn.Close()
 	_ = f.inProcess.Close() // The API may never have been opened.
+	// These wait for every call, and one that waits for a full disk ends only with the node.
+	overdue := time.AfterFunc(drainTimeout, f.node.Halt)
+	defer overdue.Stop()
 	f.native.Stop()
 	f.inner.Stop()
 	f.workers.Wait()

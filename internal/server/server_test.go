@@ -9,8 +9,13 @@ import (
 	"net/http"
 	"runtime/debug"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
+	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/coder/websocket"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.uber.org/goleak"
@@ -67,6 +72,41 @@ func TestCloseLeavesNoGoroutineWhateverClientsHold(t *testing.T) {
 	must(t, s.Close())
 	must(t, client.Close()) // Its goroutines would go on redialling.
 	goleak.VerifyNone(t, goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"), goleak.IgnoreAnyFunction("net/http.(*persistConn).writeLoop"))
+}
+
+func TestCloseDoesNotWaitForACallThatWaitsForAFullDisk(t *testing.T) {
+	var full, refused atomic.Bool
+	disk := errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if full.Load() && op.Kind == errorfs.OpFileWrite && strings.HasSuffix(op.Path, ".sst") {
+			refused.Store(true)
+			return syscall.ENOSPC
+		}
+		return nil
+	}))
+	address := testbed.Addr(t)
+	ctx := testbed.Context(t)
+	cfg, err := config.LoadEmbedded(t.TempDir(), []string{"--listen-client-urls=http://" + address})
+	must(t, err)
+	s, err := Start(ctx, cfg, Options{Logger: slog.New(slog.NewTextHandler(t.Output(), nil)), FS: disk})
+	must(t, err)
+	must(t, s.AwaitReady(ctx))
+	client := testbed.Connect(t, testbed.ClientConfig(address))
+	_, err = client.Put(ctx, "k", "v")
+	must(t, err)
+
+	full.Store(true)
+	go func() { _, _ = client.Defragment(t.Context(), address) }()
+	testbed.Eventually(t, "the defragmenting to meet the full disk", func() error {
+		if !refused.Load() {
+			return errors.New("it has written nothing")
+		}
+		return nil
+	})
+	roomReturns := time.AfterFunc(20*time.Second, func() { full.Store(false) })
+	must(t, s.Close())
+	if !roomReturns.Stop() {
+		t.Error("it stopped only once there was room")
+	}
 }
 
 func TestMemberThatWasNeverReadyStopsCleanly(t *testing.T) {
