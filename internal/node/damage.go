@@ -15,13 +15,15 @@ import (
 // verifyInterval is how often a running member looks for its log's files.
 const verifyInterval = 2 * time.Second
 
-// withRepair adds to a report of damage what the operator can do about it.
+// withRepair adds to a report of damage, or of a full disk, what the operator can do about it.
 func (n *Node) withRepair(cause error) error {
 	alone := "move the data directory away and restore a snapshot with `tenure snapshot restore`"
 	switch {
 	case errors.Is(cause, store.ErrDamaged):
 	case errors.Is(cause, journal.ErrDamaged):
 		alone += ", or start it once with --force-new-cluster, which keeps what can still be read and gives up the rest"
+	case store.IsDiskFull(cause):
+		return fmt.Errorf("%w. Make room on that disk, but delete nothing in the data directory, and start again", cause)
 	default:
 		return cause
 	}

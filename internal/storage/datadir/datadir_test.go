@@ -121,8 +121,12 @@ func TestARefusedDirectoryIsLeftUntouched(t *testing.T) {
 				put(t, filepath.Join(opts.Path, c.create), string(c.text))
 			}
 			before := tree(t, opts.Path)
-			if _, err := Open(opts); !errors.Is(err, c.want) {
-				t.Errorf("got %v, want %v", err, c.want)
+			_, err := Open(opts)
+			if !errors.Is(err, c.want) {
+				t.Fatalf("got %v, want %v", err, c.want)
+			}
+			if strings.Contains(err.Error(), "delete") && HasOwnData(vfs.Default, opts.Path) {
+				t.Errorf("the advice would destroy data: %v", err)
 			}
 			if !maps.Equal(before, tree(t, opts.Path)) {
 				t.Error("the directory changed")

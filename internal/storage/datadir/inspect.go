@@ -8,7 +8,8 @@ import (
 	"slices"
 )
 
-const damageAdvice = "replace this member, or restore a snapshot with `tenure snapshot restore`"
+const damageAdvice = "move the data directory away, then start this member with --join CLIENT_URLS " +
+	"or, if the cluster has no other, restore a snapshot with `tenure snapshot restore`"
 
 // inspect learns whether the directory is whole or fresh, and refuses anything
 // else. It writes nothing.
@@ -40,7 +41,7 @@ func (d *Dir) checkWhole() error {
 	owner, err := ReadFile(d.fs, d.fs.PathJoin(d.LogPath(), ownerFile))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf("%w: its log is not at %s; check --wal-dir and that its disk is mounted. If the log is lost, --force-new-cluster does not help: move the data directory away, then %s", ErrDamaged, d.LogPath(), damageAdvice)
+		return fmt.Errorf("%w: its log is not at %s; check --wal-dir and that its disk is mounted. If the log is lost, --force-new-cluster does not help: %s", ErrDamaged, d.LogPath(), damageAdvice)
 	case err != nil:
 		return err
 	case !bytes.Equal(owner, d.identity.ownerText()):
@@ -50,7 +51,8 @@ func (d *Dir) checkWhole() error {
 }
 
 func (d *Dir) checkFresh() error {
-	if !d.opts.Importing {
+	// Files that have lost their identity are damage, whatever lies beside them.
+	if !d.opts.Importing && !isInUse(d.fs, d.OwnPath()) {
 		if err := d.checkNeighbours(); err != nil {
 			return err
 		}

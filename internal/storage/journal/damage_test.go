@@ -72,6 +72,13 @@ func TestLossOfTheNewestFileIsReportedEvenAfterAPowerCut(t *testing.T) {
 	expectDamage(t, fs, names[2])
 }
 
+func TestLossOfTheOnlyFileIsNotBlamedOnAPlaceholder(t *testing.T) {
+	_, fs, names := killedJournal(t)
+	must(t, fs.Remove(names[0]), fs.Remove(names[1]), fs.Remove(names[2]))
+	overwrite(t, fs, strings.TrimSuffix(names[1], format1Suffix)+format2Suffix, 0)
+	expectDamage(t, fs, names[2])
+}
+
 func TestWatermarkThatFormat1LeftBehindOrNeverWroteIsNoAlarm(t *testing.T) {
 	j, fs, _ := killedJournal(t)
 	stale := files(t, fs)[watermarkName]

@@ -42,6 +42,10 @@ func (j *Journal) open(visit func(int64, []byte) error) error {
 	if err != nil && (needsWatermark || !errors.Is(err, ErrDamaged)) {
 		return err
 	}
+	// A placeholder that is left alone is not the file to blame.
+	if len(j.segments) == 1 && j.newest().size == 0 && j.newest().start < synced.segment {
+		return missing(j.path(synced.segment, j.suffix))
+	}
 	lastFrame, err := j.replay(visit)
 	if err != nil {
 		return err

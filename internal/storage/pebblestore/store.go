@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -108,7 +109,7 @@ func (s *Store) start(o Options) (err error) {
 	if err != nil && s.health.err() != nil {
 		return s.health.err()
 	}
-	if errors.Is(err, pebble.ErrDBDoesNotExist) || pebble.IsCorruptionError(err) || errors.Is(err, fs.ErrNotExist) {
+	if isDamage(err) {
 		return fmt.Errorf("the state is %w: %w", store.ErrDamaged, err)
 	}
 	if err != nil {
@@ -124,6 +125,13 @@ func (s *Store) start(o Options) (err error) {
 	s.workers.Go(s.keepSettling)
 	s.workers.Go(s.reclaimUnaided)
 	return nil
+}
+
+// isDamage judges a failure to open. Pebble marks only some damage as such, so
+// whatever is not the system refusing a call counts, and so does a missing file.
+func isDamage(err error) bool {
+	_, refused := errors.AsType[syscall.Errno](err)
+	return err != nil && (!refused || errors.Is(err, fs.ErrNotExist))
 }
 
 func (s *Store) enter() error {

@@ -257,6 +257,42 @@ func TestFlippedBitIsReportedAndNeverServed(t *testing.T) {
 	}
 }
 
+func TestRefusalOverAMissingOrShortFileIsCalledDamage(t *testing.T) {
+	t.Parallel()
+	disk := vfs.NewCrashableMem()
+	s := open(t, Options{FS: disk})
+	storetest.Write(t, s, "a=1")
+	must(t, errors.Join(s.Flush(), s.Close()))
+	names, err := disk.List(dir)
+	must(t, err)
+	for _, name := range names {
+		path := disk.PathJoin(dir, name)
+		missing := disk.CrashClone(vfs.CrashCloneCfg{})
+		must(t, missing.Remove(path))
+		short := disk.CrashClone(vfs.CrashCloneCfg{})
+		f, err := short.Create(path, vfs.WriteCategoryUnspecified)
+		must(t, err)
+		content := readFile(t, disk, path)
+		_, err = f.Write(content[:len(content)/2])
+		must(t, errors.Join(err, f.Close()))
+
+		for how, fs := range map[string]vfs.FS{"missing": missing, "short": short} {
+			s, err := Open(dir, Options{FS: fs, MustExist: true})
+			if err == nil {
+				must(t, s.Close())
+			}
+			if (err != nil || strings.HasSuffix(name, ".sst")) && !errors.Is(err, store.ErrDamaged) {
+				t.Errorf("with %s %s, got %v", name, how, err)
+			}
+		}
+	}
+
+	forbidden := errorfs.Wrap(disk, errorfs.InjectorFunc(func(errorfs.Op) error { return syscall.EACCES }))
+	if _, err := Open(dir, Options{FS: forbidden}); err == nil || errors.Is(err, store.ErrDamaged) {
+		t.Errorf("with no permission, got %v", err)
+	}
+}
+
 func readFile(t *testing.T, fs vfs.FS, path string) []byte {
 	f, err := fs.Open(path)
 	must(t, err)
