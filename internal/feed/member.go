@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -70,6 +72,8 @@ func (s *Source) connect(ctx context.Context) (*member, error) {
 		}
 	}
 	if first == nil {
+		// The same trouble must read the same each time, whichever attempt ended first.
+		slices.SortFunc(errs, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
 		return nil, errors.Join(errs...)
 	}
 	return first, nil
@@ -124,8 +128,23 @@ func (m *member) blame(err error) error {
 			return fmt.Errorf("%w: %s: %w", ErrDenied, m.endpoint, refusal)
 		}
 	}
-	return fmt.Errorf("%s: %w", m.endpoint, err)
+	return &memberError{m.endpoint, err}
 }
+
+// memberError is a failure of one member.
+type memberError struct {
+	endpoint string
+	cause    error
+}
+
+// dialFailure matches all that gRPC puts around the reason why it cannot connect.
+var dialFailure = regexp.MustCompile(`^.*connection error: desc = "transport: (?:Error while dialing: dial tcp \S+: )?(?:connect: )?(.*)"$`)
+
+func (e *memberError) Error() string {
+	return e.endpoint + ": " + dialFailure.ReplaceAllString(e.cause.Error(), "$1")
+}
+
+func (e *memberError) Unwrap() error { return e.cause }
 
 // ask makes one small request.
 func ask[Request, Response any](

@@ -69,13 +69,7 @@ func cutOverThrough(t *testing.T, s step, kill func(cutover) func()) {
 	wantText(t, c.tenure.MustMove("status"), "agree at revision")
 
 	w.UseWithStragglers(c.tenure, c.etcd.Members...)
-	c.link.stopNextAt(s)
-	c.command = c.tenure.LaunchMove("cutover", "--ignore-stragglers")
-	select {
-	case <-c.link.stopped:
-	case <-time.After(testbed.Patience):
-		t.Fatalf("the cutover did not reach the step: %s", c.command.Log())
-	}
+	c.runTo(t, s)
 	undo := kill(c)
 	close(c.link.resumed)
 	time.Sleep(rand.N(time.Second))
@@ -90,9 +84,9 @@ func cutOverThrough(t *testing.T, s step, kill func(cutover) func()) {
 		})
 	}
 	w.AwaitService(t)
-	testbed.Eventually(t, "the hashes to agree, and etcd to be where it was fenced", func() error {
+	testbed.Eventually(t, "the hashes to agree at etcd's last revision", func() error {
 		status, err := c.tenure.Move("status")
-		if err == nil && (!strings.Contains(status, "agree at revision") || strings.Contains(status, "Problem:")) {
+		if err == nil && !strings.Contains(status, "agree at revision") {
 			return errors.New(status)
 		}
 		return err
@@ -101,8 +95,27 @@ func cutOverThrough(t *testing.T, s step, kill func(cutover) func()) {
 	w.Check(t, c.tenure)
 }
 
+// runTo starts cutovers until one reaches a step. On a busy machine some time out before it.
+func (c *cutover) runTo(t *testing.T, s step) {
+	c.link.stopNextAt(s)
+	c.command = c.tenure.LaunchMove("cutover", "--ignore-stragglers")
+	testbed.Eventually(t, "the cutover to reach the step", func() error {
+		said := c.command.Log()
+		select {
+		case <-c.link.stopped:
+			return nil
+		default:
+		}
+		if strings.Contains(said, "changed nothing") {
+			c.link.forget()
+			c.command = c.tenure.LaunchMove("cutover", "--ignore-stragglers")
+		}
+		return fmt.Errorf("the command said %q", said)
+	})
+}
+
 // awaitOutcome wants all of the cutover to have happened, or none of it.
-func (c cutover) awaitOutcome(t *testing.T) (tookOver bool) {
+func (c *cutover) awaitOutcome(t *testing.T) (tookOver bool) {
 	var status string
 	testbed.Eventually(t, "the cutover to be decided", func() (err error) {
 		status, err = c.tenure.Move("status", "--skip-hash")

@@ -78,6 +78,12 @@ func (l *link) stopNextAt(s step) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.stopAt = s
+}
+
+// forget prepares for another attempt.
+func (l *link) forget() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.reached = ""
 }
 

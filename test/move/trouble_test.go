@@ -35,13 +35,14 @@ func TestFollowerIsNotReadyAndSaysWhy(t *testing.T) {
 	t.Parallel()
 	etcd := testbed.Start(t, testbed.Options{Program: testbed.Etcd(t), TLS: true, Flags: []string{"--bcrypt-cost=4"}})
 	enableAuth(t, etcd)
+	unused := testbed.URL(t)
 	for why, flag := range map[string]string{
-		"connection refused":                 "--follow=" + testbed.URL(t),
+		unused + ": connection refused":      "--follow=" + unused,
 		"refuses these credentials":          "--follow-user=root:s3cret-but-wrong",
 		"those of a user with the root role": "--follow-user=app:app",
 		"signed by unknown authority":        "--follow-cacert=" + testbed.NewCA(t).File,
 	} {
-		t.Run(why, func(t *testing.T) {
+		t.Run(strings.TrimPrefix(why, unused+": "), func(t *testing.T) {
 			t.Parallel()
 			tenure := etcd.NewFollower(1, flag)
 			m := tenure.Members[0]

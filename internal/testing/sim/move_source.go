@@ -58,6 +58,9 @@ func remote[T any](ctx context.Context, s *source, call func(context.Context, se
 			served := to != nil && to.serve(func(ctx context.Context) {
 				ctx = metadata.NewIncomingContext(ctx, metadata.Pairs(move.StandbyMetadata, move.FormatFenceBase(s.of.FenceBase)))
 				value, err := call(ctx, to)
+				if s.now < max(s.cutUntil, s.lateUntil) && s.chance(0.3) {
+					done(*new(T), errUnreachable) // The connection broke.
+				}
 				s.travel(func() { done(value, err) })
 			})
 			if !served {
