@@ -16,9 +16,10 @@ type Conn struct {
 	member *member
 }
 
-// Connect returns a connection to the first member that answers a linearizable read.
+// Connect returns a connection to a member that answers a linearizable read. It prefers
+// the leader, since any other member of etcd forwards renewals one at a time.
 func (s *Source) Connect(ctx context.Context) (*Conn, error) {
-	m, err := s.connect(ctx)
+	m, err := s.connectToBest(ctx, leads)
 	if err != nil {
 		return nil, err
 	}

@@ -24,6 +24,9 @@ import (
 // pings with which gRPC would keep estimating it.
 const windowBytes = 4 << 20
 
+// preferenceTime is how long a connection waits for a better member, once it has one.
+const preferenceTime = 100 * time.Millisecond
+
 // firstKey is the lowest key. As the end of a range it means "and all after".
 var firstKey = []byte{0}
 
@@ -41,13 +44,19 @@ type member struct {
 // connect tries every endpoint at once, so that a dead one costs no time, and
 // returns the first member to answer a linearizable read.
 func (s *Source) connect(ctx context.Context) (*member, error) {
+	return s.connectToBest(ctx, func(context.Context, *member) bool { return true })
+}
+
+// connectToBest is connect, but waits a moment longer for a member that it prefers.
+func (s *Source) connectToBest(ctx context.Context, prefers func(context.Context, *member) bool) (*member, error) {
 	endpoints := s.options.Client.Endpoints
 	if len(endpoints) == 0 {
 		return nil, errors.New("the source has no endpoints")
 	}
 	type attempt struct {
-		member *member
-		err    error
+		member    *member
+		preferred bool
+		err       error
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -55,7 +64,8 @@ func (s *Source) connect(ctx context.Context) (*member, error) {
 	for _, endpoint := range endpoints {
 		go func() {
 			m := &member{endpoint: endpoint, timeout: s.options.Timeout}
-			attempts <- attempt{m, m.blame(m.dial(ctx, s.options.Client))}
+			err := m.dial(ctx, s.options.Client)
+			attempts <- attempt{m, err == nil && prefers(ctx, m), m.blame(err)}
 		}()
 	}
 	var first *member
@@ -64,11 +74,18 @@ func (s *Source) connect(ctx context.Context) (*member, error) {
 		switch a := <-attempts; {
 		case a.err != nil:
 			errs = append(errs, a.err)
-		case first != nil:
-			a.member.close()
-		default:
+		case first == nil && !a.preferred:
+			first = a.member
+			time.AfterFunc(preferenceTime, cancel)
+		case first == nil:
 			first = a.member
 			cancel()
+		case a.preferred && ctx.Err() == nil:
+			first.close()
+			first = a.member
+			cancel()
+		default:
+			a.member.close()
 		}
 	}
 	if first == nil {
@@ -159,6 +176,12 @@ func ask[Request, Response any](
 func (m *member) read(ctx context.Context) (*pb.ResponseHeader, error) {
 	response, err := ask(ctx, m, pb.NewKVClient(m.conn).Range, &pb.RangeRequest{Key: firstKey, CountOnly: true})
 	return response.GetHeader(), err
+}
+
+// leads reports whether a member says that it is the leader.
+func leads(ctx context.Context, m *member) bool {
+	response, err := ask(ctx, m, pb.NewMaintenanceClient(m.conn).Status, &pb.StatusRequest{})
+	return err == nil && response.Leader == response.GetHeader().GetMemberId()
 }
 
 // compactedPast reports whether the compaction point is above a revision.

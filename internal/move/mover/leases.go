@@ -18,6 +18,10 @@ const (
 	// streamBatch is how many renewals are sent before their answers are read. It is
 	// small enough that neither side can fill the other's window.
 	streamBatch = 512
+	// etcd takes a stream's renewals one by one. So a call with more than smallestBatch
+	// spreads them over as many as callStreams.
+	smallestBatch = 16
+	callStreams   = maxStreams / 4
 )
 
 // renewalStream outlives the calls that use it. It opens at its first use.
@@ -34,9 +38,10 @@ func (l *link) Renew(ctx context.Context, ids []int64) ([]int64, error) {
 	ttls := make([]int64, len(ids))
 	renew := func(c *conn) error {
 		group, ctx := errgroup.WithContext(ctx)
-		group.SetLimit(maxStreams / 4)
-		for start := 0; start < len(ids); start += streamBatch {
-			end := min(start+streamBatch, len(ids))
+		group.SetLimit(callStreams)
+		size := min(max(len(ids)/callStreams+1, smallestBatch), streamBatch)
+		for start := 0; start < len(ids); start += size {
+			end := min(start+size, len(ids))
 			group.Go(func() error { return c.renew(ctx, ids[start:end], ttls[start:end]) })
 		}
 		return group.Wait()
