@@ -21,8 +21,9 @@ const (
 	// quotaMargin is the share of its quota that the source must have free. On etcd
 	// 3.4 and 3.5, raising NOSPACE would undo the fence.
 	quotaMargin = 20
-	// goneTime is how long a cluster must fail to answer before it counts as stopped.
-	goneTime = 2 * time.Second
+	// goneAttempts is how often a cluster must fail to answer before it counts as
+	// stopped. That takes 2 s if it refuses connections, and 17 s if it is silent.
+	goneAttempts = 5
 )
 
 // cutOver does all that can fail before writes are held, and then the rest.
@@ -186,15 +187,14 @@ func (l *Leader) lift(ctx context.Context, move *state.Move, fence uint64, tenur
 // answers reports whether the other cluster has a quorum that this member can reach.
 // One failure shows little: a member may have hung, or an election be under way.
 func (l *Leader) answers(ctx context.Context, move *state.Move) bool {
-	for until := l.member.Now().Add(goneTime); ; {
-		last := !l.member.Now().Before(until)
+	for attempt := 1; ; attempt++ {
 		limited, cancel := l.member.WithTimeout(ctx, callTimeout)
 		_, err := l.member.Source(move).Inspect(limited)
 		cancel()
 		if err == nil || errors.Is(err, feed.ErrDenied) {
 			return true
 		}
-		if last || l.member.Sleep(ctx, retryInterval) != nil {
+		if attempt == goneAttempts || l.member.Sleep(ctx, retryInterval) != nil {
 			return ctx.Err() != nil // A leader that is stopping has learned nothing.
 		}
 	}
