@@ -7,6 +7,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -73,7 +74,9 @@ func (l *load) run(ctx context.Context) (revision int64, err error) {
 	if err := context.Cause(ctx); err != nil {
 		return 0, err
 	}
-	return revision, l.dir.Init(datadir.Identity{ClusterID: l.cluster.ID, MemberID: l.self, DiskID: datadir.NewDiskID()}, l.cluster.Format)
+	self, _ := l.cluster.Get(l.self)
+	id := datadir.Identity{ClusterID: l.cluster.ID, MemberID: l.self, DiskID: cmp.Or(self.DiskID, datadir.NewDiskID())}
+	return revision, l.dir.Init(id, l.cluster.Format)
 }
 
 func (l *load) fill(ctx context.Context, s store.Store) (int64, error) {

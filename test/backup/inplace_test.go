@@ -295,6 +295,23 @@ func startOnTheWrongDirectory(t *testing.T, etcd string) {
 	wantValue(t, wrong.Client(), "k", "v")
 }
 
+func TestAMemberThatLosesItsImportBeforeItsFirstStartIsNotTakenInEmpty(t *testing.T) {
+	t.Parallel()
+	c := start(t, testbed.Etcd(t), 3, quickElections...)
+	put(t, c.Client(), "k", "v")
+	unlucky := c.Members[2]
+	flags := unlucky.Flags
+	unlucky.Flags = []string{"--audit-log=" + filepath.Join(t.TempDir(), "missing", "audit.log")}
+	change(t, c.Members...)
+	out, err := unlucky.Output()
+	wantRefusal(t, out, err, "every member has imported", "--audit-log")
+	c.Members[0].WaitReady()
+
+	unlucky.Flags = flags
+	unlucky.DataDir = t.TempDir()
+	wantTenureToRefuse(t, unlucky, "has already been bootstrapped")
+}
+
 // wantEtcdToRefuse stops Tenure on a member, and leaves it ready to start again.
 func wantEtcdToRefuse(t *testing.T, etcd string, m *testbed.Member) {
 	t.Helper()

@@ -84,7 +84,7 @@ func (t *Takeover) look(ctx context.Context, cluster *member.Cluster) view {
 }
 
 // awaitsFirstStart reports whether a running cluster has a member that it has never
-// met. One that came of a takeover has met them all, so this one was founded empty.
+// met. One that came of a takeover knows every disk, so this one was founded empty.
 func awaitsFirstStart(c *member.Cluster, id uint64) bool {
 	m, listed := c.Get(id)
 	return listed && m.DiskID == 0

@@ -233,7 +233,7 @@ func (t *Takeover) importNewest(ctx context.Context, v view) error {
 
 	closeDownload := func() {}
 	dir, err := t.dir.Import(ctx, backup.Import{
-		Layout: t.layout, Cluster: newest.Cluster, Self: t.own.Member, Agreed: true,
+		Layout: t.layout, Cluster: newest.clusterWithDisks(), Self: t.own.Member, Agreed: true,
 		Source: func(dir *datadir.Dir) (db *etcdfile.DB, err error) {
 			if err := t.savePending(dir, next); err != nil {
 				return nil, err

@@ -35,6 +35,21 @@ type report struct {
 	ImportedIndex uint64 `json:"importedIndex"`
 }
 
+// clusterWithDisks returns the membership to import with the report's data. It gives
+// each member that imports a disk ID, the same whoever works it out. A member that
+// lost its import before its first start could otherwise found the cluster again,
+// empty and at the same place in the log, and raft would never notice.
+func (r report) clusterWithDisks() *member.Cluster {
+	c := *r.Cluster
+	c.Members = slices.Clone(c.Members)
+	for i, m := range c.Members {
+		if m.Started() {
+			c.Members[i].DiskID = (m.ID ^ (r.Applied << 1)) | 1
+		}
+	}
+	return &c
+}
+
 // view is what one round of questions has shown.
 type view struct {
 	// cluster is the newest membership that anyone has reported.
