@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -88,7 +89,8 @@ func (b *backupRestore) run(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("%s is good, but cannot be written: %w", rebuilt.Point, err)
 	}
 	return b.print(cmd, restoredBackup{Rebuilt: rebuilt, Output: b.output, DataDir: member.DataDir}, func(w io.Writer) {
-		fmt.Fprintf(w, "Restored %s into %s, with %d keys and %d leases\n", rebuilt.Point, b.output+member.DataDir, rebuilt.Keys, rebuilt.Leases)
+		fmt.Fprintf(w, "Restored %s into %s, with %s and %s\n", rebuilt.Point, b.output+member.DataDir,
+			english.Plural(rebuilt.Keys, "key", ""), english.Plural(rebuilt.Leases, "lease", ""))
 	})
 }
 

@@ -58,7 +58,7 @@ func (w *writer) takeBasesAndHashes(ctx context.Context, after uint64) {
 func (w *writer) whyBaseIsDue(stored segmentHeader) string {
 	switch base := w.base.Load(); {
 	case base == nil:
-		return "the newest segments have no good one"
+		return "the newest segments need one"
 	case base.Recipients != w.recipients:
 		return "the recipients have changed"
 	case stored.Auth.Known && stored.Auth != base.Auth && stored.Marked.After(base.Time):
