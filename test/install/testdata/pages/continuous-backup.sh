@@ -1,4 +1,5 @@
 # docs/continuous-backup.md. See ../machines.sh.
+skip 'AnHourOnALargeStore' 'it takes the figures, in over an hour'
 install_package
 everywhere systemctl start --no-block tenure
 eventually ctl put /app/k good
