@@ -5,8 +5,8 @@
 // memory, with their values while the cache has room and otherwise packed, so that
 // most reads touch no disk and take no lock.
 //
-// A View promises the data of its revision or an
-// error, however old it is. A refused write changes nothing.
+// A View promises the data of its revision or an error, however old it is. A
+// refused write changes nothing.
 package mvcc
 
 import (
