@@ -20,7 +20,7 @@ const (
 	// headroomBytes is the garbage that a larger heap may gather between
 	// collections, or half of what is live if that is more. Most of such a heap
 	// is values and packed keys, which hold no pointers and cost little to mark.
-	headroomBytes = 128 << 20
+	headroomBytes = 112 << 20
 	// runtimeFloorBytes is Go's own floor at GOGC=100. It scales with GOGC.
 	runtimeFloorBytes = 4 << 20
 )

@@ -34,9 +34,9 @@ func TestHeapTargetHasAFloorThatALargeHeapOutgrows(t *testing.T) {
 	defer tuneGC(slog.New(slog.DiscardHandler))()
 	awaitHeapGoal(t, heapFloorBytes*3/4, heapFloorBytes*5/4)
 	large := make([]byte, 2*heapFloorBytes)
-	awaitHeapGoal(t, heapFloorBytes*15/4, 5*heapFloorBytes)
-	larger := make([]byte, 3*headroomBytes)
-	awaitHeapGoal(t, 6*headroomBytes, 7*headroomBytes) // Half as much again as is live.
+	awaitHeapGoal(t, heapFloorBytes*7/2, 9*heapFloorBytes/2)
+	larger := make([]byte, 6*heapFloorBytes)
+	awaitHeapGoal(t, 12*heapFloorBytes, 14*heapFloorBytes) // Half as much again as is live.
 	runtime.KeepAlive(large)
 	runtime.KeepAlive(larger)
 	awaitHeapGoal(t, heapFloorBytes*3/4, heapFloorBytes*5/4)
