@@ -55,7 +55,7 @@ func newCommand() *cobra.Command {
 	f.StringSliceVar(&c.servers, "servers", []string{"tenure", "etcd"}, "servers as NAME=PATH; a bare tenure or etcd is built from this checkout")
 	f.IntSliceVar(&o.Members, "members", nil, "sizes of cluster (default 1,3 for workloads)")
 	f.IntVar(&o.Rounds, "rounds", 0, "runs of each scenario on each server (default 3 for workloads and failover, else 1)")
-	f.DurationVar(&o.Duration, "duration", 0, "time that each run measures (default 5s for workloads)")
+	f.DurationVar(&o.Duration, "duration", 0, "time that each run measures (default 20s for put, txn and lock, and 5s for other workloads)")
 	f.Float64Var(&o.Scale, "scale", 1, "factor on the numbers of keys, leases and snapshots")
 	f.StringArrayVar(&o.Flags, "server-flag", nil, "flag for every member; may be repeated")
 	f.StringVar(&o.Dir, "dir", "", "directory on the disk to measure (default the temporary directory)")

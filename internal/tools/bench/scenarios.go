@@ -33,6 +33,12 @@ func workload(name, about string, measure func(*run, context.Context) ([]figure,
 	return Scenario{Name: name, Group: Workloads, About: about, measure: measure, members: []int{1, 3}, rounds: 3, duration: 5 * time.Second}
 }
 
+// sustained makes a workload last long enough to pay for the store's merges.
+func sustained(s Scenario) Scenario {
+	s.duration = 20 * time.Second
+	return s
+}
+
 // Scenarios lists all that can be measured.
 func Scenarios() []Scenario {
 	putTLS := workload("put-tls", "The same as put, with mutual TLS between clients and members", (*run).put)
@@ -40,11 +46,11 @@ func Scenarios() []Scenario {
 	one := []int{1}
 	three := []int{3}
 	listed := []Scenario{
-		workload("put", "Overwrite 100,000 keys with 256 B; 256 clients", (*run).put),
+		sustained(workload("put", "Overwrite 100,000 keys with 256 B; 256 clients", (*run).put)),
 		putTLS,
 		workload("put-ttl", "The same as put, each with a TTL of 300 ms; on etcd, a grant of 2 s and a put", putWithTTL("300ms")),
 		workload("put-ttl-long", "The same with a TTL of an hour, so that no lease ends", putWithTTL("1h")),
-		workload("txn", "Compare and swap to 2 KB; 256 clients", (*run).compareAndSwap),
+		sustained(workload("txn", "Compare and swap to 2 KB; 256 clients", (*run).compareAndSwap)),
 		workload("put-one", "Put 256 B; one client, on the leader", (*run).putAlone),
 		workload("get-one", "Linearizable get; one client, on the leader", (*run).getAlone),
 		workload("get", "Linearizable get; 256 clients", (*run).get),
@@ -52,7 +58,7 @@ func Scenarios() []Scenario {
 		workload("list-writes", "The same as list, during 1,000 puts a second", (*run).listDuringWrites),
 		workload("watch", "Deliveries of 256 B to 1,000 watchers of one prefix, ten a stream", (*run).watch),
 		workload("grant-revoke", "Grant a lease and revoke it; 256 clients", (*run).grantAndRevoke),
-		workload("lock", "Grant a 5 s lease, lock a unique name, unlock; 64 clients", (*run).lock),
+		sustained(workload("lock", "Grant a 5 s lease, lock a unique name, unlock; 64 clients", (*run).lock)),
 		workload("keepalive", "Renew a lease; 256 streams", (*run).keepAlive),
 
 		{Name: "large", Group: "scale", About: "Gets and pages from 400,000 values of 4 KiB, written in random order, and from a fiftieth of them",
