@@ -37,7 +37,10 @@ type File struct {
 // touch the target, and asks for the options only if it is a bucket.
 func Open(location string, s3Options func() (S3Options, error)) (Target, error) {
 	scheme, rest, isURL := strings.Cut(location, "://")
+	user, _, hasUser := strings.Cut(rest, "@")
 	switch {
+	case hasUser && strings.Contains(user, ":"):
+		return nil, errors.New("the target must not hold credentials: give s3://BUCKET/PREFIX, and set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 	case location == "":
 		return nil, errors.New("the target is empty: give a directory, or s3://BUCKET/PREFIX")
 	case strings.EqualFold(scheme, "s3") && isURL:
@@ -49,7 +52,7 @@ func Open(location string, s3Options func() (S3Options, error)) (Target, error) 
 	case isURL || strings.HasPrefix(strings.ToLower(location), "s3:"):
 		return nil, fmt.Errorf("the target %q is neither a directory's path nor s3://BUCKET/PREFIX", location)
 	}
-	return directory(location), nil
+	return &directory{root: location}, nil
 }
 
 // Check proves that a target can be written, and that it refuses to create a

@@ -1,0 +1,5 @@
+//go:build !unix
+
+package target
+
+func (*directory) giveToOwner(string) {}
