@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"crypto/x509"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"strings"
 
@@ -94,6 +96,9 @@ func (a *archiveFlags) s3Options() (o target.S3Options, err error) {
 	}
 	if a.secretKeyFile != "" {
 		o.SecretKey, err = readText(a.secretKeyFile)
+		if unread, ok := errors.AsType[*fs.PathError](err); ok {
+			err = unread.Err // What was given as a path may be the key itself.
+		}
 		if err != nil {
 			return o, fmt.Errorf("--s3-secret-key-file: %w", err)
 		}
@@ -116,14 +121,19 @@ func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 
 // readText reads a small file as an editor may have saved it, and trims each line.
 func readText(path string) (string, error) {
+	if strings.Contains(path, "AGE-SECRET-KEY-") {
+		return "", errors.New("give the name of a file, not a private key")
+	}
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return "", err
 	}
 	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	var text strings.Builder
-	for line := range strings.Lines(string(data)) {
-		text.WriteString(strings.TrimSpace(line) + "\n")
+	for line := range strings.Lines(strings.ReplaceAll(string(data), "\r", "\n")) {
+		if line = strings.TrimSpace(line); line != "" {
+			text.WriteString(line + "\n")
+		}
 	}
 	return strings.TrimSpace(text.String()), err
 }

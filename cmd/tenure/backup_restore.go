@@ -15,6 +15,7 @@ import (
 
 	"github.com/tenure-db/tenure/internal/archive"
 	"github.com/tenure-db/tenure/internal/backup"
+	"github.com/tenure-db/tenure/internal/feed"
 	"github.com/tenure-db/tenure/internal/storage/datadir"
 )
 
@@ -46,7 +47,7 @@ writes a snapshot that etcd can restore too. With the flags of "tenure snapshot
 restore" it writes a member's data directory.`,
 		Example: `  tenure backup restore s3://backups/prod --identity backup.key --output newest.db
   tenure backup restore /var/backups/tenure --time 10m --output before.db
-  tenure backup restore /var/backups/tenure --revision 81234 --data-dir /var/lib/tenure \
+  tenure backup restore /var/backups/tenure --revision 81234 --data-dir /var/lib/tenure/data \
     --bump-revision 1000000000 --mark-compacted`,
 		Args: oneTarget,
 		RunE: b.run,
@@ -115,20 +116,28 @@ func (b *backupRestore) checkDestination(cmd *cobra.Command) (member backup.Rest
 		}
 		return member, member.Check()
 	}
-	if _, err := os.Lstat(b.output); err == nil {
-		return member, fmt.Errorf("--output: %s exists", b.output)
+	if err := b.checkOutputIsFree(); err != nil {
+		return member, err
 	}
-	if _, err := os.Stat(filepath.Dir(b.output)); err != nil {
+	trial, err := feed.CreateUnnamed(filepath.Dir(b.output))
+	if err != nil {
 		return member, fmt.Errorf("--output: %w", err)
 	}
-	return member, nil
+	return member, trial.Close()
+}
+
+func (b *backupRestore) checkOutputIsFree() error {
+	if _, err := os.Lstat(b.output); err == nil {
+		return fmt.Errorf("--output: %s exists", b.output)
+	}
+	return nil
 }
 
 // writeFile gives the file its name only once it is whole and durable.
 func (b *backupRestore) writeFile(ctx context.Context, rebuilt *archive.Rebuilt) error {
 	dir := filepath.Dir(b.output)
 	return withSnapshot(ctx, rebuilt, dir, filepath.Base(b.output), func(part *os.File) error {
-		if err := part.Sync(); err != nil {
+		if err := errors.Join(part.Sync(), b.checkOutputIsFree()); err != nil {
 			return err
 		}
 		if err := os.Rename(part.Name(), b.output); err != nil {

@@ -22,17 +22,23 @@ import (
 
 type rewindCommand struct {
 	*archiveFlags
-	connection *connectionFlags
-	goal       *goalFlags
-	rewinder   rewind.Rewinder
-	from       string
-	apply      bool
+	connection          *connectionFlags
+	goal                *goalFlags
+	rewinder            rewind.Rewinder
+	from                string
+	apply, otherCluster bool
+	// clusterID is that of the live cluster.
+	clusterID uint64
 }
 
 // rewindReport is what the command prints. As with etcdctl, JSON has keys in base64.
 type rewindReport struct {
-	Revision int64           `json:"revision"`
+	Revision int64 `json:"revision"`
+	// Timeline is set if the revision is not in the source's present history.
+	Timeline int             `json:"timeline,omitzero"`
 	Changes  []rewind.Change `json:"changes"`
+	// Keys counts those that the prefix held at the revision.
+	Keys int `json:"keys"`
 }
 
 func newRewindCommand() *cobra.Command {
@@ -60,6 +66,7 @@ it is interrupted, run it again. Flags that etcdctl has can be given as its vari
 	f.StringVar(&r.rewinder.Prefix, "prefix", "", "Rewind the keys that begin with this")
 	f.StringVar(&r.from, "from", "", "Take the past from this backup: a directory, or s3://BUCKET/PREFIX")
 	f.BoolVar(&r.apply, "apply", false, "Make the changes")
+	f.BoolVar(&r.otherCluster, "other-cluster", false, "Apply a point that was backed up under another cluster ID, as before a restore or a move")
 	f.BoolVar(&r.rewinder.IncludeLeased, "include-leased", false, "Also change keys that have a lease, or had one that is still live")
 	return cmd
 }
@@ -75,6 +82,8 @@ func (r *rewindCommand) run(cmd *cobra.Command, _ []string) error {
 		return errors.New("give the point to go back to, with --time or --revision")
 	case goal.Revision == 0 && r.from == "":
 		return errors.New("--time needs --from, because only a backup knows when each revision was made")
+	case goal.Timeline != 0 && r.from == "":
+		return errors.New("--timeline needs --from, because a cluster has only its own history")
 	}
 	if err := r.checkFormat(); err != nil {
 		return err
@@ -107,11 +116,12 @@ func (r *rewindCommand) connect(ctx context.Context) (*clientv3.Client, error) {
 	// This comes before a backup is fetched. Unlike the client's own calls, it fails at once, with the cause.
 	ctx, cancel := context.WithTimeout(ctx, r.connection.spec.RequestTimeout)
 	defer cancel()
-	_, err = pb.NewKVClient(client.ActiveConnection()).Range(ctx, &pb.RangeRequest{Key: []byte(r.rewinder.Prefix), CountOnly: true})
+	response, err := pb.NewKVClient(client.ActiveConnection()).Range(ctx, &pb.RangeRequest{Key: []byte(r.rewinder.Prefix), CountOnly: true})
 	if err != nil {
 		_ = client.Close() // Nothing was written through it.
 		return nil, fmt.Errorf("read from %s: %s", strings.Join(config.Endpoints, ","), probe.Cause(err))
 	}
+	r.clusterID = response.GetHeader().GetClusterId()
 	r.rewinder.KV = client
 	r.rewinder.Timeout = r.connection.spec.RequestTimeout
 	return client, nil
@@ -131,13 +141,38 @@ func (r *rewindCommand) plan(cmd *cobra.Command, goal archive.Goal) (report rewi
 		}
 		defer rebuilt.Close()
 		printWarnings(cmd, rebuilt.Warnings)
+		if err := r.checkCluster(cmd, rebuilt); err != nil {
+			return report, err
+		}
 		report.Revision = rebuilt.Revision
+		if rebuilt.Superseded {
+			report.Timeline = rebuilt.Timeline
+			printWarnings(cmd, []string{"the source's history has changed since this point, so name it by --from with " + report.flags()})
+		}
 		past = func(ctx context.Context, visit func(*mvccpb.KeyValue)) error {
 			return rebuilt.EachKey(ctx, []byte(r.rewinder.Prefix), visit)
 		}
 	}
-	report.Changes, err = r.rewinder.Plan(cmd.Context(), past)
+	report.Changes, err = r.rewinder.Plan(cmd.Context(), func(ctx context.Context, visit func(*mvccpb.KeyValue)) error {
+		return past(ctx, func(kv *mvccpb.KeyValue) {
+			report.Keys++
+			visit(kv)
+		})
+	})
 	return report, err
+}
+
+// checkCluster keeps a mistyped target or endpoint from replacing one cluster's keys with another's.
+func (r *rewindCommand) checkCluster(cmd *cobra.Command, rebuilt *archive.Rebuilt) error {
+	if rebuilt.ClusterID == r.clusterID || r.otherCluster {
+		return nil
+	}
+	text := fmt.Sprintf("the point is of cluster %x, and this is cluster %x: if that is meant, give --other-cluster", rebuilt.ClusterID, r.clusterID)
+	if r.apply {
+		return errors.New(text)
+	}
+	printWarnings(cmd, []string{text})
+	return nil
 }
 
 func (r *rewindCommand) applyChanges(cmd *cobra.Command, report rewindReport) error {
@@ -147,13 +182,24 @@ func (r *rewindCommand) applyChanges(cmd *cobra.Command, report rewindReport) er
 	}).Every(time.Second)
 	step := fmt.Sprint("rewinding to revision ", report.Revision)
 	err := r.rewinder.Apply(cmd.Context(), report.Changes, func(done int) { progress(step, int64(done), int64(planned)) })
+	if err != nil && cmd.Context().Err() != nil {
+		err = errors.New("interrupted")
+	}
 	if err != nil {
-		return fmt.Errorf("%w; to finish, run it again with --revision %d", err, report.Revision)
+		return fmt.Errorf("%w; to finish, run it again with %s", err, report.flags())
 	}
 	if conflicts := report.count(rewind.Conflict); conflicts > 0 {
 		return fmt.Errorf("left %s alone, which someone else wrote meanwhile", english.Plural(conflicts, "key", ""))
 	}
 	return nil
+}
+
+// flags returns those that name the point again.
+func (r rewindReport) flags() string {
+	if r.Timeline != 0 {
+		return fmt.Sprintf("--revision %d --timeline %d", r.Revision, r.Timeline)
+	}
+	return fmt.Sprint("--revision ", r.Revision)
 }
 
 func (r rewindReport) count(outcome rewind.Outcome) (n int) {
@@ -180,8 +226,12 @@ func (r *rewindCommand) writeReport(w io.Writer, report rewindReport) {
 	planned := report.count(rewind.Planned)
 	applied := report.count(rewind.Applied)
 	switch {
+	case len(report.Changes) == 0 && report.Keys == 0:
+		fmt.Fprintf(w, "No key begins with %q, now or at revision %d.\n", r.rewinder.Prefix, report.Revision)
 	case len(report.Changes) == 0:
 		fmt.Fprintf(w, "The prefix is as it was at revision %d.\n", report.Revision)
+	case r.apply && planned > 0:
+		fmt.Fprintf(w, "Stopped with %s back at revision %d, and %d unfinished.\n", english.Plural(applied, "key", ""), report.Revision, planned)
 	case r.apply:
 		fmt.Fprintf(w, "Put %s back to revision %d, and skipped %d.\n", english.Plural(applied, "key", ""), report.Revision, len(report.Changes)-applied-planned)
 	default:

@@ -34,6 +34,11 @@ type Rebuilt struct {
 	// Warnings tell of what the user may not expect.
 	Warnings []string `json:"warnings,omitempty"`
 
+	// ClusterID is that of the source at the point.
+	ClusterID uint64 `json:"cluster"`
+	// Superseded means that the source has since gone on to another timeline.
+	Superseded bool `json:"superseded,omitzero"`
+
 	history *history
 	live    *liveRows
 	leases  map[int64]int64
@@ -69,6 +74,7 @@ func (r *Reader) Rebuild(ctx context.Context, goal Goal) (*Rebuilt, error) {
 		}
 		b, err := r.replay(ctx, h, catalog.segments, span, goal)
 		if err == nil {
+			b.Superseded = catalog.last != nil && catalog.last.Timeline > b.Timeline
 			b.warn(catalog, goal, fault)
 			return b, nil
 		}
@@ -94,7 +100,7 @@ func (r *Reader) replay(ctx context.Context, h *history, listed segmentFiles, sp
 	for _, lease := range h.db.Leases {
 		marked.Leases[lease.ID] = lease.TTL
 	}
-	b := &Rebuilt{Point: h.base.Point, Timeline: span.Timeline, history: h}
+	b := &Rebuilt{Point: h.base.Point, Timeline: span.Timeline, ClusterID: span.ClusterID, history: h}
 	// A key at the goal may have a lease that only the next mark knows.
 	var next []etcdfile.Lease
 	err := h.extend(ctx, r, listed, span.lastSegment, func(mark *feed.Mark) error {
@@ -153,6 +159,13 @@ func (b *Rebuilt) warn(catalog *Catalog, goal Goal, skipped error) {
 	}
 	if goal.isNewest() && catalog.Pending != "" {
 		b.Warnings = append(b.Warnings, "later changes cannot be restored until they have a base, because "+catalog.Pending)
+	}
+	// A source that lost its data and started empty is backed up like any other.
+	for _, span := range slices.Backward(catalog.Spans) {
+		if goal == (Goal{}) && span.Timeline < b.Timeline {
+			b.Warnings = append(b.Warnings, fmt.Sprintf("the source was restored, emptied or replaced after %s: for that point, give --timeline %d", span.To, span.Timeline))
+			break
+		}
 	}
 	if behind := goal.Time.Sub(b.Time); !goal.Time.IsZero() && catalog.last != nil && behind > heartbeatIntervals*catalog.last.Interval {
 		b.Warnings = append(b.Warnings, fmt.Sprintf("no time was recorded in the %s before %s: any revisions made then can be restored by --revision", behind, goal))

@@ -61,8 +61,8 @@ type runner struct {
 
 // Run backs up a source until ctx ends, and then stores what it has and returns
 // nil. It fails if the target is unusable at the start, the source refuses its
-// credentials, or another cluster is being backed up to the same target. It waits
-// out all else. The source's Interval and Logger must be set.
+// credentials, another cluster is being backed up to the same target, or it would
+// turn encryption off. It waits out all else. The source's Interval and Logger must be set.
 func Run(ctx context.Context, o RunOptions) error {
 	r := &runner{
 		RunOptions: o,
@@ -86,6 +86,9 @@ func (r *runner) run(ctx context.Context) error {
 	catalog, err := r.list(ctx)
 	if err != nil {
 		return err
+	}
+	if catalog.last != nil && catalog.last.encoding == encrypted && len(r.Recipients) == 0 {
+		return fmt.Errorf("the backup in %s is encrypted, and this runner would add to it in the clear: give --recipients-file, or another target", r.Target)
 	}
 	// A runner that stands by should learn of a wrong password before it is needed.
 	if _, err := r.sourceHead(ctx); err != nil {

@@ -50,7 +50,13 @@ func (r *Reader) Verify(ctx context.Context) (*Verdict, error) {
 	for _, problem := range catalog.Problems {
 		verdict.Problems = append(verdict.Problems, problem.Text)
 	}
+	if catalog.Pending != "" {
+		verdict.Warnings = append(verdict.Warnings, "the newest changes cannot be restored until they have a base, because "+catalog.Pending)
+	}
 	for _, span := range catalog.Spans {
+		if span.Gap != "" {
+			verdict.Warnings = append(verdict.Warnings, fmt.Sprintf("there is a gap before %s, because %s", span.From, span.Gap))
+		}
 		for i, base := range span.Bases {
 			result, err := r.verifyBase(ctx, base, catalog.segments, span.endOfBase(i))
 			if err != nil && !errors.Is(err, ErrDamaged) {

@@ -186,6 +186,7 @@ func TestARestoreThatCannotBeDoneSaysWhyAndLeavesNothing(t *testing.T) {
 		"--time=":                     {"RFC 3339"},
 		"--revision=0":                {"at least 1"},
 		"--timeline=2":                {"no timeline 2"},
+		"--identity=AGE-SECRET-KEY-1": {"not a private key"},
 		"--data-dir=d":                {"cannot go with --output"},
 		"--work-dir=missing":          {"--work-dir", "no such file"},
 	} {
@@ -215,21 +216,26 @@ func TestARunnerRefusesBadSettingsAtOnce(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	private := must(age.GenerateX25519Identity()).String()
+	const secret = "the-secret-itself"
 	empty := testbed.WriteFile(t, "empty", []byte("\n"))
 	for phrase, args := range map[string][]string{
-		"neither a directory":  {"gs://bucket/prefix"},
-		"cannot write to":      {empty},
-		"age public key":       {dir, "--recipient", private},
-		"must hold age public": {dir, "--recipients-file", empty},
-		"--retention":          {dir, "--retention=a week"},
-		"--spool-bytes":        {dir, "--spool-bytes=0"},
-		"--interval":           {dir, "--interval=0"},
-		"needs credentials":    {"s3://bucket", "--s3-access-key-file", empty},
+		"neither a directory":       {"gs://bucket/prefix"},
+		"cannot write to":           {empty},
+		"age public key":            {dir, "--recipient", private},
+		"must hold age public":      {dir, "--recipients-file", empty},
+		"not a private key":         {dir, "--recipients-file", private},
+		"must not hold credentials": {"s3://name:" + private + "@bucket/prefix"},
+		"--s3-secret-key-file":      {"s3://bucket", "--s3-secret-key-file", secret},
+		"in the clear":              {copyFixture(t).target},
+		"--retention":               {dir, "--retention=a week"},
+		"--spool-bytes":             {dir, "--spool-bytes=0"},
+		"--interval":                {dir, "--interval=0"},
+		"needs credentials":         {"s3://bucket", "--s3-access-key-file", empty},
 	} {
 		out, err := testbed.Run(t, testbed.Tenure(t),
 			slices.Concat([]string{"backup", "run", "--endpoints", testbed.URL(t), "--s3-endpoint", testbed.URL(t)}, args)...)
 		wantFailure(t, out, err, phrase)
-		if strings.Contains(out, private) {
+		if strings.Contains(out, private) || strings.Contains(out, secret) {
 			t.Errorf("it printed a private key: %s", out)
 		}
 	}

@@ -62,6 +62,9 @@ skip   /app/session (leased)
 		if out := must(r.rewind(atRevision(good))); !strings.HasPrefix(out, plan) || r.cluster.Members[0].Status().Header.Revision != mistaken {
 			t.Errorf("without --apply, it wrote something, or printed\n%s", out)
 		}
+		if out := must(r.rewind(atRevision(good), "--prefix=/mistyped/")); !strings.Contains(out, "No key begins with") {
+			t.Errorf("for a mistyped prefix it printed\n%s", out)
+		}
 		must(r.rewind(atRevision(good), "--apply"))
 		r.wantKeys("/app/changed=old /app/deleted=old /app/lock=new /app/same=old /apple=new")
 		if out := must(r.rewind(atRevision(good), "--apply")); !strings.Contains(out, "Put 0 keys back") {
@@ -130,4 +133,17 @@ func TestRewindSaysWhyItCannotReachTheCluster(t *testing.T) {
 	t.Parallel()
 	out, err := testbed.Run(t, testbed.Tenure(t), "rewind", "--prefix=/app/", atRevision(1), "--endpoints", testbed.URL(t))
 	wantFailure(t, out, err, "connection refused")
+}
+
+func TestRewindAppliesAnotherClustersBackupOnlyIfToldTo(t *testing.T) {
+	t.Parallel()
+	other := copyFixture(t)
+	r := newRig(t, testbed.Options{}, place{})
+	r.put("/app/ours", "kept")
+	flags := []string{"--from", other.target, "--identity", other.identityFile, atRevision(fixtureRevision), "--apply"}
+	out, err := r.rewind(flags...)
+	wantFailure(t, out, err, "--other-cluster")
+	r.wantKeys("/app/ours=kept")
+	must(r.rewind(append(flags, "--other-cluster")...))
+	r.wantKeys("")
 }

@@ -239,6 +239,9 @@ func TestACompactionThatPassesTheRunnerIsShownAsAGap(t *testing.T) {
 		if out := must(r.backup("list")); !strings.Contains(out, "\ngap: ") || !strings.Contains(out, "compacted") {
 			t.Errorf("the list is\n%s", out)
 		}
+		if out := must(r.backup("verify")); !strings.Contains(out, "there is a gap") {
+			t.Errorf("verify printed\n%s", out)
+		}
 		out, err := r.backup("restore", atRevision(inGap), "--output", filepath.Join(t.TempDir(), "out.db"))
 		wantFailure(t, out, err, "in a gap", "compacted", fmt.Sprintf("nearest good points are revision %d ", last))
 		r.wantRestored(before, atRevision(last))
@@ -273,6 +276,15 @@ func TestARestoredSourceBeginsANewTimeline(t *testing.T) {
 
 	out, err := r.backup("restore", atRevision(twice), "--output", filepath.Join(t.TempDir(), "out.db"))
 	wantFailure(t, out, err, "timelines 1 and 2", "--timeline")
+	if out := must(r.tryRestore()); !strings.Contains(out, "give --timeline 1") {
+		t.Errorf("the newest point came with no word of the history before it:\n%s", out)
+	}
+	// The cluster's own revision of that number holds something else.
+	if out := must(r.rewind(atRevision(twice), "--timeline=1", "--from", r.target)); !strings.Contains(out, fmt.Sprintf("--revision %d --timeline 1", twice)) {
+		t.Errorf("a rewind printed\n%s", out)
+	}
+	out, err = r.rewind(atRevision(twice), "--timeline=1")
+	wantFailure(t, out, err, "--timeline needs --from")
 	r.wantRestored(first, atRevision(twice), "--timeline=1")
 	r.wantRestored(portrait(t, r.cluster, 0))
 }
