@@ -8,10 +8,14 @@ import (
 	"github.com/tenure-db/tenure/internal/storage/store"
 )
 
-// stepBytes bounds how much history one step of background work reads, and so
-// how long it keeps the next batch waiting. A step also reads twice what the
-// batch before it wrote, so that no load can outrun the sweep.
-const stepBytes = 256 << 10
+// These bound how much history one step of background work reads, and so how long
+// it keeps the next batch waiting. A deletion is small, but has four rows to remove.
+// A step also reads twice what the batch before it wrote, so that no load can outrun
+// the sweep.
+const (
+	stepBytes   = 256 << 10
+	stepChanges = 256
+)
 
 // Compact gives up the history before a revision. The logical size drops at
 // once; Sweep removes the rows afterwards.
@@ -112,14 +116,16 @@ func (e *eventRow) obsoletes(compacted int64, drop func(at Position, size int)) 
 
 // step visits one step's worth of changes, and says where to resume.
 func (w *Writer) step(from Position, through int64, visit func(*eventRow)) (next Position, more bool, err error) {
-	left := stepBytes + w.sweepBytes
+	bytesLeft := stepBytes + w.sweepBytes
+	changesLeft := stepChanges + w.sweepChanges
 	err = scanEvents(w.now.store, from, through, func(row *eventRow) bool {
-		if left <= 0 {
+		if bytesLeft <= 0 || changesLeft == 0 {
 			next = row.at
 			more = true
 			return false
 		}
-		left -= logicalSize(len(row.encoded))
+		bytesLeft -= logicalSize(len(row.encoded))
+		changesLeft--
 		visit(row)
 		return true
 	})

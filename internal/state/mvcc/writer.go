@@ -28,8 +28,9 @@ type Writer struct {
 	lastEvents int
 	// bulkBytes is the part of PendingBytes that bulk deletions wrote.
 	bulkBytes int64
-	// sweepBytes is what the last batch adds to the next step of background work.
-	sweepBytes int64
+	// These are what the last batch adds to the next step of background work.
+	sweepBytes   int64
+	sweepChanges int
 	// bulkKeys is the most keys that a deletion reports one by one.
 	bulkKeys int
 
@@ -90,6 +91,7 @@ func (w *Writer) Publish() []Event {
 		return nil
 	}
 	w.sweepBytes = 0
+	w.sweepChanges = 2 * len(w.pending)
 	if len(w.pending) > 0 {
 		w.lastEvents = len(w.pending)
 		// The puts that made the keys of a bulk deletion have paid for sweeping it.
