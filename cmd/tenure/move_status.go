@@ -163,7 +163,8 @@ func nextStep(s *adminpb.MoveStatus) string {
 		}
 		return "wait: etcd is catching up"
 	case state.Frozen.String():
-		return "wait for the hand-over; if the standby that froze this cluster is gone for good, run `tenure move cutover --force` here"
+		return "wait for the hand-over; if the standby that froze this cluster is gone for good, run `tenure move cutover --force` here; " +
+			"if its mode is own, wipe this cluster and start it with --follow"
 	}
 	return nextStepOfFollower(s)
 }

@@ -89,8 +89,13 @@ expires only when etcd agrees. Stop every member of it for good, and then run th
 	}
 	cmd.Flags().BoolVar(&r.Force, "force", false, "Go on although the old source still answers. A client left on it could then hold a lock together with another")
 	return withMoveClient(cmd, func(ctx context.Context, c *moveClient) error {
-		if _, err := c.request(ctx, r, ignoreStatus); err != nil {
+		s, err := c.request(ctx, r, ignoreStatus)
+		if err != nil {
 			return err
+		}
+		if s.SourceRevision > s.SwitchedRevision {
+			c.say("The old source's fence was lifted, and it went on from revision %d to %d or beyond. This cluster lacks those writes, so keep the source's data.",
+				s.SwitchedRevision, s.SourceRevision)
 		}
 		c.say("The move is finished. The --follow flags have no effect any more, and can be removed.")
 		return nil

@@ -71,6 +71,8 @@ func (r *replay) awaitEtcd(ctx context.Context) error {
 		switch {
 		case err == nil && condition.Header.GetClusterId() == r.member.View().Cluster.ID:
 			return errors.New("--to names this cluster itself")
+		case err == nil && condition.Server != Etcd:
+			return errors.New("--to names a Tenure cluster; to hand over to Tenure, start that with --follow, and run `tenure move cutover` there")
 		case err == nil:
 			r.clusterID = condition.Header.GetClusterId()
 			r.at = condition.Header.GetRevision()

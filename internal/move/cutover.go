@@ -202,8 +202,14 @@ func (l *Leader) answers(ctx context.Context, move *state.Move) bool {
 
 // force promotes a follower whose source is gone, or thaws a cluster whose standby is.
 func (l *Leader) force(ctx context.Context, move *state.Move) error {
-	if l.answers(ctx, move) {
-		return errors.New("the other cluster still answers, so both would take writes; run the cutover without --force, or stop that cluster first")
+	switch {
+	case !l.answers(ctx, move):
+	case move.Mode == state.Frozen:
+		return errors.New("the standby still answers, so both could take writes; if `tenure move status` there says own, wipe this cluster and start it with --follow")
+	case move.Diverged != "":
+		return errors.New("the source still answers, so both would take writes; stop it first")
+	default:
+		return errors.New("the source still answers, so both would take writes; run the cutover without --force, or stop the source first")
 	}
 	if err := l.step(ctx, move, state.Step{Action: state.StepForce}); err != nil {
 		return err

@@ -41,8 +41,11 @@ var (
 	// ErrStandby refuses a write or a renewal.
 	ErrStandby = status.Error(codes.FailedPrecondition, "tenure: this cluster is a standby and takes no writes; use its source, or promote it with `tenure move cutover`")
 
-	errHeld  = status.Error(codes.Unavailable, "tenure: the request was held for a move that has not ended, and had no effect; see `tenure move status`")
-	errNoTTL = status.Error(codes.FailedPrecondition, "tenure: a write cannot have tenure-ttl until the cutover")
+	errHeld = status.Error(codes.Unavailable, "tenure: the request was held for a move that has not ended, and had no effect; see `tenure move status`")
+	// errFirstLoad is for a member that lacks --follow, and opened its API before the
+	// cluster began to follow. Until the source's users arrive, it would let anyone in.
+	errFirstLoad = status.Error(codes.Unavailable, "tenure: this cluster is copying its source, and serves nothing until it has caught up")
+	errNoTTL     = status.Error(codes.FailedPrecondition, "tenure: a write cannot have tenure-ttl until the cutover")
 	// errLookAgain means that nothing was done, and that the mode may have changed.
 	errLookAgain = errors.New("look again")
 )
@@ -99,6 +102,8 @@ func (p *Passage) route(ctx context.Context, c wire.Command, runsHere func(state
 			err = rpctypes.ErrGRPCCorrupt
 		case !view.Move.Mode.Follows():
 			err = p.hold(limited, view)
+		case view.Move.FirstLoad():
+			err = errFirstLoad
 		case view.Move.Standby || view.Move.Diverged != "":
 			err = p.refuse(limited, view)
 		default:
@@ -309,6 +314,9 @@ func (p *Passage) Fetch(ctx context.Context, request proto.Message) (proto.Messa
 	move := p.member.View().Move
 	if move.Diverged != "" {
 		return nil, errDiverged(move.Diverged)
+	}
+	if move.FirstLoad() {
+		return nil, errFirstLoad
 	}
 	return p.member.Source(move).Call(ctx, request)
 }

@@ -103,6 +103,12 @@ func describeAlarms(move *state.Move, c Condition) (alarms []string) {
 }
 
 func checkAlarms(move *state.Move, c Condition) error {
+	for _, alarm := range c.Alarms {
+		if alarm.Alarm == pb.AlarmType_CORRUPT && state.LooksLikeFence(alarm.MemberID) && !move.Raised(alarm.MemberID) {
+			return fmt.Errorf("another Tenure cluster has fenced the source (CORRUPT on member %x), so this copy may be out of date; "+
+				"do not disarm that alarm or promote this cluster unless the other is lost for good; to follow the other, wipe this cluster", alarm.MemberID)
+		}
+	}
 	if alarms := describeAlarms(move, c); len(alarms) > 0 {
 		return fmt.Errorf("the other cluster has alarms, which must be dealt with there first: %s", strings.Join(alarms, ", "))
 	}

@@ -3,6 +3,7 @@ package state
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tenure-db/tenure/internal/storage/store"
@@ -69,6 +70,9 @@ type Move struct {
 	Source Source `json:"source,omitzero"`
 	// Sources counts the times that Source was set.
 	Sources uint64 `json:"sources,omitzero"`
+	// Followed has the latest URLs that members had in --follow while the cluster
+	// followed. After a cutover those flags are left over, and any others are a mistake.
+	Followed []string `json:"followed,omitempty"`
 	// Standby refuses writes while following, in place of passing them on.
 	Standby bool `json:"standby,omitzero"`
 	// Consistent is set once a load has all the rows up to its compaction point.
@@ -174,6 +178,9 @@ type Stragglers struct {
 // Partial reports whether the cluster has only some of the keys of any revision.
 func (m *Move) Partial() bool { return m.Mode == Loading && !m.Consistent }
 
+// FirstLoad reports whether the cluster has yet to catch up for the first time.
+func (m *Move) FirstLoad() bool { return m.Mode == Loading && !m.Served }
+
 // Pending reports whether the operator's request is yet to be answered.
 func (m *Move) Pending() bool { return m.Answered < m.Requests }
 
@@ -198,9 +205,24 @@ func (m *Move) FrozenFor(fenceBase uint64) bool {
 // attemptBits is how much of a fence's ID is the attempt's number.
 const attemptBits = 24
 
-// HasOwnData reports whether the cluster holds what following another would destroy.
-func (v *View) HasOwnData() bool {
-	return v.Move.FenceBase == 0 && !isEmpty(v.KV.Revision(), v.Leases.Len(), v.Auth.Revision())
+// LooksLikeFence reports whether the member ID of an alarm has the shape of any
+// cluster's fence. One real member in 100,000 has such an ID too.
+func LooksLikeFence(id uint64) bool {
+	const mostAttempts = 256
+	return id%(2<<attemptBits)-(1<<attemptBits) < mostAttempts
+}
+
+// RefusesToFollow reports whether the cluster holds what following the URLs would destroy.
+func (v *View) RefusesToFollow(urls []string) bool {
+	if v.Move.FenceBase == 0 {
+		return !isEmpty(v.KV.Revision(), v.Leases.Len(), v.Auth.Revision())
+	}
+	return !v.Move.Mode.Follows() && !v.Move.HasFollowed(urls)
+}
+
+// HasFollowed reports whether any of the URLs is among Followed.
+func (m *Move) HasFollowed(urls []string) bool {
+	return slices.ContainsFunc(urls, func(url string) bool { return slices.Contains(m.Followed, url) })
 }
 
 func isEmpty(revision int64, leases int, authRevision uint64) bool {

@@ -2,6 +2,7 @@ package state
 
 import (
 	"encoding/json"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -110,20 +111,35 @@ func (m *Machine) grantAsk(next *Move, ask Ask) error {
 	return nil
 }
 
-// startFollowing does nothing for a cluster that has followed before, so that its
-// members can keep their flags after a cutover.
+// startFollowing lets members keep their flags after a cutover. It refuses other
+// URLs then: whoever gives those expects a follower, and would get a second writer.
 func (m *Machine) startFollowing(next *Move, ask Ask) error {
 	switch {
-	case next.FenceBase != 0:
+	case next.Mode.Follows():
+		next.noteFollowed(ask.Source.URLs)
 		return nil
-	case next.Mode != Own || !isEmpty(m.keys.Revision(), m.leases.Len(), m.auth.Revision()):
+	case next.HasFollowed(ask.Source.URLs):
+		return nil
+	case next.FenceBase != 0 || next.Mode != Own || !isEmpty(m.keys.Revision(), m.leases.Len(), m.auth.Revision()):
 		return ErrOwnData
 	}
 	next.enter(Loading)
 	next.setSource(ask.Source)
+	next.noteFollowed(ask.Source.URLs)
 	next.Standby = ask.Standby
 	next.chooseFences(ask.Random)
 	return nil
+}
+
+const maxFollowed = 64
+
+func (m *Move) noteFollowed(urls []string) {
+	others := slices.DeleteFunc(slices.Clone(m.Followed), func(url string) bool { return slices.Contains(urls, url) })
+	all := slices.Concat(urls, others)
+	m.Followed = all[:min(len(all), maxFollowed)]
+	if !m.Source.Assigned {
+		m.Source.URLs = urls
+	}
 }
 
 // chooseFences keeps the IDs of this cluster's fences apart from any other's, and
@@ -141,14 +157,20 @@ func (m *Move) takeRequest(ask Ask) error {
 	case ask.Action == AskCutover && ask.Force && (m.Mode == Frozen || m.Mode == Loading && m.Served && m.Consistent):
 	case ask.Action == AskCutover && m.Mode == Loading:
 		return refusef("this cluster is still loading the source's data")
+	case ask.Action == AskCutover && m.Mode == Guarding:
+		return refusef("this cluster has taken over already; stop the old source, and run `tenure move finish`")
+	case ask.Action == AskCutover && m.Mode == Frozen:
+		return refusef("this cluster is frozen for its standby's cutover; `tenure move status` names the next step")
 	case ask.Action == AskCutover && m.Mode != Following:
-		return refusef("this cluster follows no other: its mode is %s", m.Mode)
+		return refusef("this cluster follows no other, and takes writes itself; a cutover is run on the cluster that follows")
+	case ask.Action == AskFinish && m.Mode.Follows():
+		return refusef("this cluster still follows its source; keep that running, and run `tenure move cutover` first")
 	case ask.Action == AskFinish && m.Mode != Guarding:
 		return refusef("there is no guard to end: this cluster's mode is %s", m.Mode)
 	case ask.Action == AskBack && m.Mode == Guarding:
 		return refusef("stop the old source and run `tenure move finish` first")
 	case ask.Action == AskBack && m.Mode.Follows():
-		return refusef("there has been no cutover: to go back, point the clients at the source again")
+		return refusef("this cluster follows its source already: to go back, point the clients at the source again")
 	case ask.Action == AskBack && m.Mode != Own:
 		return refusef("this cluster is already handing over")
 	}

@@ -28,7 +28,7 @@ func newMovingRig(t *testing.T) *rig {
 
 func newFollower(t *testing.T) *rig {
 	r := newMovingRig(t)
-	r.expect(nil, Ask{Action: AskFollow, Random: 7}.Command())
+	r.expect(nil, Ask{Action: AskFollow, Source: Source{URLs: []string{"old"}}, Random: 7}.Command())
 	return r
 }
 
@@ -248,7 +248,18 @@ func TestForcedPromotionSkipsRevisionsAndSendsNoEventsAcrossTheGap(t *testing.T)
 	}
 	r.after(10 * time.Second)
 	r.wantKeys(1)
-	r.expect(nil, Ask{Action: AskFollow, Random: 9}.Command(), put("b", "", 0))
+}
+
+func TestAfterACutoverOnlyTheURLsThatWereFollowedAreAccepted(t *testing.T) {
+	follow := func(urls ...string) wire.Command { return Ask{Action: AskFollow, Source: Source{URLs: urls}}.Command() }
+	r := followingWithLease(t)
+	r.expect(nil, follow("moved"))
+	if urls := r.View().Move.Source.URLs; len(urls) != 1 || urls[0] != "moved" {
+		t.Errorf("the source is at %q", urls)
+	}
+	r.expect(nil, Ask{Action: AskCutover, Force: true, BumpRevision: 1}.Command())
+	r.expect(nil, r.current(Step{Action: StepForce}), follow("old"), follow("added", "moved"), put("b", "", 0))
+	r.expect(ErrOwnData, follow("successor"))
 }
 
 func TestFrozenClusterPromisesNothingUntilItsStandbyDecides(t *testing.T) {
@@ -263,7 +274,7 @@ func TestFrozenClusterPromisesNothingUntilItsStandbyDecides(t *testing.T) {
 	r.wantKeys(1)
 	r.expect(nil, Ask{Action: AskThaw, Fence: 5}.Command(), put("k", "v", 0))
 	r.expect(nil, Ask{Action: AskFreeze, Fence: 6}.Command(), Ask{Action: AskHandOver, Fence: 6}.Command())
-	if view := r.View(); view.Move.Mode != Following || !view.Leases.IsGuarded(1) || view.HasOwnData() {
+	if view := r.View(); view.Move.Mode != Following || !view.Leases.IsGuarded(1) || view.RefusesToFollow([]string{"any"}) {
 		t.Errorf("after the hand-over: %+v", view.Move)
 	}
 }

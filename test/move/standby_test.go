@@ -73,3 +73,16 @@ func TestStandbyOutlivesItsSourceAndIsPromotedByForce(t *testing.T) {
 		t.Errorf("the lease has %d s left", l.TTL)
 	}
 }
+
+func TestOldSourceThatOnceFollowedRefusesToBecomeAStandbyWithItsData(t *testing.T) {
+	t.Parallel()
+	origin := testbed.Start(t, testbed.Options{})
+	primary := origin.StartFollower(1, "--standby")
+	wantRefusal(t, origin, "names a Tenure cluster", "back", "--to="+primary.Members[0].ClientURL)
+	primary.MustMove("cutover")
+	m := primary.Members[0]
+	m.Stop()
+	m.Flags = append(m.Flags, "--follow="+testbed.URL(t))
+	m.Launch()
+	m.WaitLog("--follow would destroy this cluster's own data")
+}

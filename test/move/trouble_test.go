@@ -208,3 +208,38 @@ func TestSourceWithAQuorumNeverCountsAsStopped(t *testing.T) {
 	enableAuth(t, etcd)
 	wantRefusal(t, standby, "still answers", "cutover", "--force")
 }
+
+func TestMemberWithoutFollowLetsNobodyThroughBeforeTheUsersArrive(t *testing.T) {
+	t.Parallel()
+	ctx := testbed.Context(t)
+	etcd := startEtcd(t, 1)
+	enableAuth(t, etcd)
+	etcd.Kill()
+	tenure := testbed.Start(t, testbed.Options{Size: 3, Flags: []string{"--follow-user=root:root"}})
+	m := tenure.Members[0]
+	m.Stop()
+	m.Flags = append(m.Flags, "--follow="+etcd.Members[0].ClientURL)
+	m.Launch()
+	other := tenure.Members[1]
+	other.WaitLog("the mode of the move has changed")
+	anonymous := pb.NewKVClient(other.Conn())
+	_, err := anonymous.Put(ctx, &pb.PutRequest{Key: []byte("k")})
+	wantError(t, err, "serves nothing until")
+	_, err = anonymous.Range(ctx, &pb.RangeRequest{Key: []byte("k"), Serializable: true})
+	wantError(t, err, "serves nothing until")
+}
+
+func TestAnotherClustersFenceIsNamedAndSoAreWritesPastALiftedOne(t *testing.T) {
+	t.Parallel()
+	ctx := testbed.Context(t)
+	etcd := startEtcd(t, 1)
+	first := etcd.StartFollower(1, "--standby")
+	second := etcd.StartFollower(1, "--standby")
+	first.MustMove("cutover")
+	wantRefusal(t, second, "another Tenure cluster has fenced the source", "cutover")
+
+	got(etcd.Client().AlarmDisarm(ctx, &clientv3.AlarmMember{}))(t)
+	got(etcd.Client().Put(ctx, "k", "left behind"))(t)
+	awaitStatus(t, first, "writes that this cluster lacks")
+	wantText(t, first.MustMove("finish", "--force"), "from revision 1 to 2")
+}

@@ -127,7 +127,7 @@ func (l *link) use(ctx context.Context, calls func(*conn) error) error {
 	}
 	began := time.Now()
 	if want := l.clusterID.Load(); want != 0 && want != c.ClusterID {
-		err = status.Errorf(codes.Unavailable, "it is the cluster %x, and the source was %x", c.ClusterID, want)
+		err = status.Errorf(codes.Unavailable, "it is the cluster %x, and the source was %x; correct --follow, or wipe this cluster to follow that one", c.ClusterID, want)
 	} else {
 		err = calls(c)
 	}

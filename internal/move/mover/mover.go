@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -63,7 +64,7 @@ type Mover struct {
 
 // Start fails if the member is to follow, and has data of its own.
 func Start(n *node.Node, o Options) (*Mover, error) {
-	if len(o.URLs) > 0 && n.View().HasOwnData() {
+	if len(o.URLs) > 0 && n.View().RefusesToFollow(o.URLs) {
 		return nil, errOwnData
 	}
 	m := &Mover{node: n, options: o}
@@ -102,7 +103,7 @@ func (m *Mover) Stop() {
 // The member must have reached its quorum.
 func (m *Mover) AwaitReady(ctx context.Context) error {
 	self := member{m.node, m}
-	for len(m.options.URLs) > 0 && m.node.View().Move.FenceBase == 0 {
+	for m.mustAsk(m.node.View().Move) {
 		ask := state.Ask{Action: state.AskFollow, Source: state.Source{URLs: m.options.URLs}, Standby: m.options.Standby, Random: rand.Uint64()}
 		_, err := m.node.Do(ctx, ask.Command())
 		if errors.Is(err, state.ErrOwnData) {
@@ -120,13 +121,22 @@ func (m *Mover) AwaitReady(ctx context.Context) error {
 		}
 	}
 	m.explainFlags(m.node.View().Move)
-	_, err := self.Await(ctx, func(v *state.View) bool { return v.Move.Mode != state.Loading || v.Move.Served })
+	_, err := self.Await(ctx, func(v *state.View) bool { return !v.Move.FirstLoad() })
 	return err
+}
+
+// mustAsk reports whether the cluster has yet to hear of this member's --follow.
+func (m *Mover) mustAsk(current *state.Move) bool {
+	urls := m.options.URLs
+	changed := current.Mode.Follows() && !current.Source.Assigned && !slices.Equal(urls, current.Source.URLs)
+	return len(urls) > 0 && (changed || !current.HasFollowed(urls))
 }
 
 func (m *Mover) explainFlags(current *state.Move) {
 	switch {
 	case len(m.options.URLs) == 0:
+	case current.Mode.Writes() && m.options.Standby:
+		m.options.Logger.Warn("this cluster was promoted, and takes writes despite --standby: remove --follow and --standby, or wipe it to make it a standby again")
 	case !current.Mode.Follows() || current.Source.Assigned:
 		m.options.Logger.Info("--follow and --standby have no effect after a cutover, and can be removed")
 	case current.Standby != m.options.Standby:

@@ -119,7 +119,7 @@ func (l loader) apply(given []assignment) error {
 			err = l.values[a.name].set(s.use)
 		}
 		if err != nil {
-			return fmt.Errorf("%s: cannot use %q: %w", a.source, a.text, err)
+			return fmt.Errorf("%s: cannot use %q: %w", a.source, hideLogins(a.text), err)
 		}
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -16,6 +17,12 @@ import (
 
 func isUnix(u url.URL) bool   { return u.Scheme == "unix" || u.Scheme == "unixs" }
 func isSecure(u url.URL) bool { return u.Scheme == "https" || u.Scheme == "unixs" }
+
+var login = regexp.MustCompile(`^(\s*\w+://)?.*:.*@`)
+
+// hideLogins returns a setting's text without any NAME:PASSWORD@, for an error to
+// quote. A password may hold any character, so all up to the last @ goes.
+func hideLogins(text string) string { return login.ReplaceAllString(text, "${1}***@") }
 
 func parseURL(s string) (url.URL, error) {
 	u, err := url.Parse(s)
@@ -50,6 +57,9 @@ func parseURLs(s string) ([]url.URL, error) {
 	var urls []url.URL
 	for _, item := range split(s) {
 		u, err := parseURL(item)
+		if err != nil && login.MatchString(s) {
+			return nil, errors.New("want URLs of the form http://HOST:PORT, with no name or password in them")
+		}
 		if err != nil {
 			return nil, err
 		}
