@@ -2,6 +2,7 @@ package tenure_test
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -25,11 +26,12 @@ func TestModuleOutsideTheCheckoutEmbedsItBesideEtcd(t *testing.T) {
 		}
 	}
 	run := func(args ...string) string {
-		out, err := testbed.Run(t, "go", append([]string{"-C", dir}, args...)...)
+		// With cold caches, a build may take longer than the testbed waits.
+		out, err := exec.CommandContext(t.Context(), "go", append([]string{"-C", dir}, args...)...).CombinedOutput()
 		if err != nil {
 			t.Fatalf("go %s: %v\n%s", args[0], err, out)
 		}
-		return out
+		return string(out)
 	}
 	run("mod", "edit", "-module=example.com/app", "-replace=github.com/tenure-db/tenure="+testbed.Root(t))
 	if out := run("test", "-vet=off", "-v", "."); !strings.Contains(out, "--- PASS") {

@@ -304,12 +304,18 @@ func TestAMemberThatLosesItsImportBeforeItsFirstStartIsNotTakenInEmpty(t *testin
 	unlucky.Flags = []string{"--audit-log=" + filepath.Join(t.TempDir(), "missing", "audit.log")}
 	change(t, c.Members...)
 	out, err := unlucky.Output()
-	wantRefusal(t, out, err, "every member has imported", "--audit-log")
-	c.Members[0].WaitReady()
+	wantRefusal(t, out, err, "imported etcd's data", "--audit-log")
 
+	// The others serve if they heard of its import before it exited, and otherwise wait for it.
 	unlucky.Flags = flags
 	unlucky.DataDir = t.TempDir()
-	wantTenureToRefuse(t, unlucky, "has already been bootstrapped")
+	unlucky.Launch()
+	out, err = unlucky.Output()
+	if strings.Contains(out, "etcd's data is on") {
+		wantRefusal(t, out, err, "the data directory is empty")
+	} else {
+		wantRefusal(t, out, err, "has already been bootstrapped")
+	}
 }
 
 // wantEtcdToRefuse stops Tenure on a member, and leaves it ready to start again.
