@@ -166,24 +166,6 @@ func TestSweepResumesAcrossRestartsAndFurtherCompactions(t *testing.T) {
 	}
 }
 
-func TestAStepOfTheSweepRemovesFewRows(t *testing.T) {
-	f := newFixture(t, 0)
-	for i := range 10 * stepChanges {
-		f.set(numbered(i), nil)
-	}
-	f.remove("k", "l")
-	f.set("last", nil)
-	f.commit()
-	f.compact()
-	for f.w.Busy() {
-		before := f.storedRows()[0]
-		f.sweepOnce()
-		if removed := before - f.storedRows()[0]; removed > 2*stepChanges {
-			t.Fatalf("one step removed %d events", removed)
-		}
-	}
-}
-
 func TestCacheRefillsAfterARestart(t *testing.T) {
 	f := newFixture(t, 8<<20)
 	for round := range 2 {

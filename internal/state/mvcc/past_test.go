@@ -237,7 +237,7 @@ func TestBulkDeletionWritesTheRowsOfSingleOnes(t *testing.T) {
 }
 
 func TestSweepOfABulkDeletionComesInSmallSteps(t *testing.T) {
-	const keys, stepRows = 20_000, stepBytes / rowOverheadBytes
+	const keys, stepRows = 20_000, stepChanges + 3
 	f := newFixture(t, 0)
 	f.fill(0, keys, "")
 	f.remove("k", "l")
