@@ -1,9 +1,7 @@
 package pebblestore
 
 import (
-	"bytes"
 	"cmp"
-	"slices"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -22,28 +20,23 @@ const (
 // a block in each level. To Pebble, a key's prefix is all of it.
 func (i *iterator) Find(key []byte) bool { return i.err == nil && i.arrive(i.it.SeekPrefixGE(key)) }
 
-// FindEach goes in key order, so that keys which share a file or a block find it open.
+// FindEach does not sort the keys. Asked for a later key of the same file, Pebble
+// first tries stepping to it, which among large values reads blocks for nothing.
 func (i *iterator) FindEach(keys [][]byte, found func(index int, value []byte)) {
-	order := make([]int, len(keys))
-	for index := range order {
-		order[index] = index
-	}
-	slices.SortFunc(order, func(a, b int) int { return bytes.Compare(keys[a], keys[b]) })
-	findShare := func(it *iterator, share []int) {
-		for _, index := range share {
+	findShare := func(it *iterator, from, to int) {
+		for index := from; index < to; index++ {
 			if it.Find(keys[index]) {
 				found(index, it.Value())
 			}
 		}
 	}
-
 	helpers := i.recruit(min(len(keys)/keysPerShare, maxShares) - 1)
 	size := len(keys) / (len(helpers) + 1)
 	var running sync.WaitGroup
 	for n, helper := range helpers {
-		running.Go(func() { findShare(helper, order[n*size:(n+1)*size]) })
+		running.Go(func() { findShare(helper, n*size, (n+1)*size) })
 	}
-	findShare(i, order[len(helpers)*size:])
+	findShare(i, len(helpers)*size, len(keys))
 	running.Wait()
 	for _, helper := range helpers {
 		i.err = cmp.Or(i.err, helper.Close())
