@@ -45,6 +45,7 @@ type Feed struct {
 	// marked holds the leases and the compaction point of the last mark. Marks
 	// begin when begun is closed, and from then on only they use it.
 	marked    Position
+	unchecked []int64 // The leases that recheck has yet to reach in this round.
 	begun     chan struct{}
 	serial    atomic.Uint64
 	requested wake.Signal

@@ -2,6 +2,7 @@ package feed
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -36,8 +37,11 @@ func (f *Feed) spoolMarks(ctx context.Context, m *member) error {
 	if err := await(f.begun); err != nil {
 		return err
 	}
-	for {
+	for requested := false; ; {
 		mark, err := f.readMark(ctx, m)
+		if err == nil && !requested {
+			err = f.recheck(ctx, m, mark)
+		}
 		if err != nil {
 			return err
 		}
@@ -52,7 +56,9 @@ func (f *Feed) spoolMarks(ctx context.Context, m *member) error {
 		f.marked.Advance(Update{Mark: mark})
 		select {
 		case <-ticker.C:
+			requested = false
 		case <-f.requested:
+			requested = true
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -90,6 +96,27 @@ func (f *Feed) readMark(ctx context.Context, m *member) (mark *Mark, err error) 
 	mark.Granted, err = m.fillTTLs(ctx, mark.Granted)
 	mark.Unread = listed - len(mark.Granted)
 	return mark, err
+}
+
+// recheck asks again about a few known leases, in turn. One that ended and was granted
+// anew under its ID between two marks is in both lists, but may have another TTL.
+func (f *Feed) recheck(ctx context.Context, m *member, mark *Mark) error {
+	if len(f.unchecked) == 0 {
+		f.unchecked = slices.Collect(maps.Keys(f.marked.Leases))
+	}
+	leases := make([]etcdfile.Lease, min(len(f.unchecked), ttlRequests))
+	for i := range leases {
+		leases[i].ID = f.unchecked[i]
+	}
+	f.unchecked = f.unchecked[len(leases):]
+	leases, err := m.fillTTLs(ctx, leases)
+	for _, lease := range leases {
+		ttl, known := f.marked.Leases[lease.ID]
+		if known && ttl != lease.TTL && !slices.Contains(mark.Revoked, lease.ID) {
+			mark.Granted = append(mark.Granted, lease)
+		}
+	}
+	return err
 }
 
 func compareLeases(known map[int64]int64, list []*pb.LeaseStatus) (granted []etcdfile.Lease, revoked []int64) {

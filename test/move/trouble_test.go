@@ -243,3 +243,20 @@ func TestAnotherClustersFenceIsNamedAndSoAreWritesPastALiftedOne(t *testing.T) {
 	awaitStatus(t, first, "writes that this cluster lacks")
 	wantText(t, first.MustMove("finish", "--force"), "from revision 1 to 2")
 }
+
+func TestLeaseThatIsGrantedAgainUnseenGetsItsNewTTL(t *testing.T) {
+	t.Parallel()
+	ctx := testbed.Context(t)
+	etcd := startEtcd(t, 1)
+	leases := pb.NewLeaseClient(etcd.Members[0].Conn())
+	got(leases.LeaseGrant(ctx, &pb.LeaseGrantRequest{ID: 7, TTL: 100}))(t)
+	tenure := etcd.StartFollower(1, "--standby")
+	tenure.Kill()
+	got(leases.LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: 7}))(t)
+	got(leases.LeaseGrant(ctx, &pb.LeaseGrantRequest{ID: 7, TTL: 900}))(t)
+	tenure.Start()
+	tenure.MustMove("cutover")
+	if l := got(tenure.Client().TimeToLive(ctx, 7))(t); l.GrantedTTL != 900 {
+		t.Errorf("the lease has a TTL of %d s", l.GrantedTTL)
+	}
+}
