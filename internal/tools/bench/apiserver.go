@@ -3,6 +3,7 @@ package bench
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,15 +31,17 @@ const (
 
 // Numbers of the fields of Kubernetes' messages.
 const (
-	fieldEnvelopeType = 1
-	fieldEnvelopeBody = 2
-	fieldMetadata     = 1 // of an object or a list
-	fieldName         = 1 // of an object's metadata
-	fieldContinue     = 3 // of a list's metadata
-	fieldItems        = 2 // of a list
-	fieldData         = 2 // of a ConfigMap
-	fieldEventObject  = 2
-	fieldObjectBytes  = 1 // of an event's object
+	fieldEnvelopeType  = 1
+	fieldEnvelopeBody  = 2
+	fieldMetadata      = 1 // of an object or a list
+	fieldName          = 1 // of an object's metadata
+	fieldObjectVersion = 6 // of an object's metadata
+	fieldListVersion   = 2 // of a list's metadata
+	fieldContinue      = 3 // of a list's metadata
+	fieldItems         = 2 // of a list
+	fieldData          = 2 // of a ConfigMap
+	fieldEventObject   = 2
+	fieldObjectBytes   = 1 // of an event's object
 )
 
 // An apiServer is a kube-apiserver on a run's cluster, and a client of it.
@@ -146,6 +150,34 @@ func (a *apiServer) call(ctx context.Context, method, path string, body []byte) 
 	}
 	defer answer.Close()
 	return io.ReadAll(answer)
+}
+
+// watch shows hear each ConfigMap that changes after a version, until it wants no
+// more or the server ends the watch.
+func (a *apiServer) watch(ctx context.Context, version string, hear func(object []byte) (more bool, err error)) error {
+	events, err := a.open(ctx, http.MethodGet, configMapsPath+"?watch=true&resourceVersion="+version, nil)
+	if err != nil {
+		return err
+	}
+	defer events.Close()
+	var event []byte
+	for {
+		var length uint32
+		err := binary.Read(events, binary.BigEndian, &length)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		event = slices.Grow(event[:0], int(length))[:length]
+		if _, err := io.ReadFull(events, event); err != nil {
+			return err
+		}
+		if more, err := hear(unwrap(field(event, fieldEventObject, fieldObjectBytes))); !more {
+			return err
+		}
+	}
 }
 
 // configMap returns the body of a request that writes one.

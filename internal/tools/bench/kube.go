@@ -3,10 +3,8 @@ package bench
 import (
 	"context"
 	"encoding/base64"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -65,14 +63,14 @@ func (r *run) kube(ctx context.Context) ([]figure, error) {
 func (k *kubeLoad) writeAndWatch(ctx context.Context) ([]figure, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	events, err := k.server.open(ctx, http.MethodGet, configMapsPath+"?watch=true", nil)
+	empty, err := k.server.call(ctx, http.MethodGet, configMapsPath, nil)
 	if err != nil {
 		return nil, err
 	}
-	defer events.Close()
+	version := string(field(unwrap(empty), fieldMetadata, fieldListVersion))
 	var delivery histogram
 	var watcher errgroup.Group
-	watcher.Go(func() error { return k.follow(events, 2*len(k.sent), &delivery) })
+	watcher.Go(func() error { return k.follow(ctx, version, &delivery) })
 
 	creates, errCreate := k.writeAll(ctx, "create", http.MethodPost, func(string) string { return configMapsPath })
 	updates, errUpdate := k.writeAll(ctx, "update", http.MethodPut, func(name string) string { return configMapsPath + "/" + name })
@@ -110,25 +108,24 @@ func (k *kubeLoad) writeAll(ctx context.Context, verb, method string, path func(
 	}, err
 }
 
-// follow reads so many events, and times each from when its write was sent.
-func (k *kubeLoad) follow(events io.Reader, count int, delivery *histogram) error {
-	var event []byte
-	for seen := range count {
-		var length uint32
-		err := binary.Read(events, binary.BigEndian, &length)
-		if err == nil {
-			event = slices.Grow(event[:0], int(length))[:length]
-			_, err = io.ReadFull(events, event)
-		}
-		if err != nil {
-			return fmt.Errorf("the watch ended after %d of %d events: %w", seen, count, err)
-		}
-		object := unwrap(field(event, fieldEventObject, fieldObjectBytes))
+// follow hears of both writes to each object, and times each from when it was sent. The
+// API server ends a watch that falls a little behind, so it resumes as a controller does.
+func (k *kubeLoad) follow(ctx context.Context, version string, delivery *histogram) error {
+	left := 2 * len(k.sent)
+	hear := func(object []byte) (more bool, err error) {
 		i, err := strconv.Atoi(string(field(object, fieldMetadata, fieldName)))
 		if err != nil || i < 0 || i >= len(k.sent) {
-			return fmt.Errorf("the watch gave %.200q", event)
+			return false, fmt.Errorf("the watch gave %.200q", object)
 		}
 		delivery.add(time.Since(k.began) - time.Duration(k.sent[i].Load()))
+		version = string(field(object, fieldMetadata, fieldObjectVersion))
+		left--
+		return left > 0, nil
+	}
+	for left > 0 {
+		if err := k.server.watch(ctx, version, hear); err != nil {
+			return fmt.Errorf("watching, with %d events to go: %w", left, err)
+		}
 	}
 	return nil
 }
