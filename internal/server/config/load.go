@@ -157,7 +157,7 @@ func (l loader) readFlags(args []string) ([]assignment, error) {
 		arg := args[0]
 		args = args[1:]
 		if !strings.HasPrefix(arg, "-") {
-			return nil, strayArgument(arg)
+			return nil, strayArgument(arg, given)
 		}
 		spelling, text, hasText := strings.Cut(strings.TrimPrefix(arg[1:], "-"), "=")
 		name, ok := l.resolve(spelling)
@@ -187,7 +187,13 @@ func (l loader) readFlags(args []string) ([]assignment, error) {
 	return given, nil
 }
 
-func strayArgument(arg string) error {
+func strayArgument(arg string, before []assignment) error {
+	if len(before) > 0 {
+		last := before[len(before)-1]
+		if strings.HasSuffix(last.source, "-user") || strings.HasSuffix(last.source, "-password") {
+			return fmt.Errorf("unexpected argument after %s, which takes one value; it is not shown, in case it is a password", last.source)
+		}
+	}
 	if _, err := parseBool(arg); err == nil {
 		return fmt.Errorf("unexpected argument %q: a switch takes its value after an equals sign, as in --FLAG=%s", arg, arg)
 	}

@@ -148,6 +148,14 @@ func TestBadFlagsAreRefusedWithTheCause(t *testing.T) {
 	}
 }
 
+func TestPasswordGivenAsASeparateArgumentIsNotEchoed(t *testing.T) {
+	_, err := Load([]string{"--follow-user", "root", "hunter2"}, nil)
+	wantError(t, err, "after --follow-user")
+	if strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("the error shows the password: %v", err)
+	}
+}
+
 func TestHelpAndVersionAreRequestsNotSettings(t *testing.T) {
 	for arg, want := range map[string]error{"-h": ErrHelp, "--help": ErrHelp, "-version": ErrVersion, "--version": ErrVersion} {
 		if _, err := Load([]string{arg}, []string{"ETCD_SNAPSHOT_COUNT=bad"}); !errors.Is(err, want) {
