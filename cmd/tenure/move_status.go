@@ -27,14 +27,14 @@ func newMoveStatusCommand() *cobra.Command {
 		Example: `  tenure move status --endpoints https://tenure-0:2379
   tenure move status --skip-hash -w json`,
 	}
-	cmd.Flags().StringVarP(&m.format, "write-out", "w", "text", "text or json")
+	cmd.Flags().StringVarP(&m.format, "write-out", "w", "simple", "Output format: simple or json")
 	cmd.Flags().BoolVar(&m.skipHash, "skip-hash", false, "Show the last comparison of the hashes. A new one has the source read its whole store")
 	return withMoveClient(cmd, m.run)
 }
 
 func (m *moveStatus) run(ctx context.Context, c *moveClient) error {
-	if m.format != "text" && m.format != "json" {
-		return fmt.Errorf("--write-out is %q; use text or json", m.format)
+	if m.format != "simple" && m.format != "table" && m.format != "json" {
+		return fmt.Errorf("--write-out is %q; use simple or json", m.format)
 	}
 	s, err := c.status(ctx)
 	if err == nil && !m.skipHash && !s.Stale && comparesHashes(s) {
