@@ -8,6 +8,7 @@ import (
 
 	"github.com/tenure-db/tenure/internal/backup"
 	"github.com/tenure-db/tenure/internal/feed"
+	"github.com/tenure-db/tenure/internal/wake"
 )
 
 const (
@@ -50,7 +51,7 @@ func (w *writer) takeBasesAndHashes(ctx context.Context, after uint64) {
 		}
 		w.metrics.failures.Inc()
 		w.log.Error("cannot "+what+", and will try again", "error", err, "in", rest)
-		_ = sleep(ctx, rest)
+		_ = wake.Sleep(ctx, rest)
 		rest = min(2*rest, longestRestIntervals*w.interval)
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tenure-db/tenure/internal/archive/target"
 	"github.com/tenure-db/tenure/internal/feed"
+	"github.com/tenure-db/tenure/internal/wake"
 )
 
 // These are in units of the interval, which is normally a second.
@@ -172,7 +173,7 @@ func (r *runner) standBy(ctx context.Context, head uint64) (catalog *Catalog, er
 		}
 		interval = last.Interval
 		r.metrics.observe(last.segmentHeader)
-		if err := sleep(ctx, 2*interval); err != nil {
+		if err := wake.Sleep(ctx, 2*interval); err != nil {
 			return nil, err
 		}
 	}
@@ -304,17 +305,8 @@ func (r *runner) retry(ctx context.Context, what string, try func() error) error
 		if failures%complaintIntervals == 0 {
 			r.log.Error("cannot "+what+", and will keep trying", "error", err, "newest-good-point", r.metrics.describeNewest())
 		}
-		if err := sleep(ctx, r.interval); err != nil {
+		if err := wake.Sleep(ctx, r.interval); err != nil {
 			return err
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }

@@ -85,7 +85,7 @@ func (w *writer) run(ctx context.Context) (err error) {
 	others.Go(func() { w.keepUp(ctx) })
 	others.Go(func() {
 		<-ctx.Done()
-		_ = sleep(lingering, stopTimeout)
+		_ = wake.Sleep(lingering, stopTimeout)
 		giveUp()
 	})
 

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/tenure-db/tenure/internal/wake"
 )
 
 // The record's keys.
@@ -29,7 +31,7 @@ func (p *Pod) AwaitTurn(ctx context.Context) (founds bool, err error) {
 			return founds, nil
 		}
 		p.warnings.Do(func() { p.log.Info("the volume is empty; waiting to found or join a cluster", "cause", reason.Error()) })
-		sleep(ctx, foundingPoll)
+		_ = wake.Sleep(ctx, foundingPoll)
 	}
 	return false, ctx.Err()
 }
@@ -104,7 +106,7 @@ func (p *Pod) AwaitRecord(ctx context.Context, clusterID uint64) error {
 			return nil
 		}
 		p.warnings.Do(func() { p.log.Warn("cannot record the cluster in Kubernetes", "error", err) })
-		sleep(ctx, foundingPoll)
+		_ = wake.Sleep(ctx, foundingPoll)
 	}
 	return ctx.Err()
 }

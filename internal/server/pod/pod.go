@@ -64,10 +64,3 @@ func (p *Pod) Wanted(ctx context.Context) (bool, error) {
 	replicas, _, err := p.kube.scale(ctx, p.statefulSet)
 	return p.ordinal < replicas, err
 }
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tenure-db/tenure/internal/node"
 	"github.com/tenure-db/tenure/internal/state/member"
+	"github.com/tenure-db/tenure/internal/wake"
 )
 
 const (
@@ -37,7 +38,7 @@ func (p *Pod) follow(ctx context.Context, n *node.Node) {
 	if p.AwaitRecord(ctx, n.Status().ClusterID) != nil {
 		return
 	}
-	for ; ctx.Err() == nil; sleep(ctx, tendInterval) {
+	for ; ctx.Err() == nil; _ = wake.Sleep(ctx, tendInterval) {
 		if !leads(n) {
 			continue
 		}
@@ -55,7 +56,7 @@ func (p *Pod) follow(ctx context.Context, n *node.Node) {
 // needed to remove it and the others. Kubernetes ends the wait with the grace period.
 func (p *Pod) awaitRemoval(ctx context.Context, n *node.Node) {
 	leaving := false
-	for began := time.Now(); ctx.Err() == nil; sleep(ctx, leaveInterval) {
+	for began := time.Now(); ctx.Err() == nil; _ = wake.Sleep(ctx, leaveInterval) {
 		replicas, _, err := p.kube.scale(ctx, p.statefulSet)
 		switch {
 		case errors.Is(err, errRefused), err != nil && !leaving && time.Since(began) > leavePatience:

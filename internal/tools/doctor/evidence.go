@@ -17,6 +17,7 @@ import (
 
 	"github.com/tenure-db/tenure/internal/api/adminpb"
 	"github.com/tenure-db/tenure/internal/tools/probe"
+	"github.com/tenure-db/tenure/internal/wake"
 )
 
 // evidence is all that the checks know.
@@ -87,7 +88,7 @@ func gather(ctx context.Context, o Options) (*evidence, error) {
 	// with no quorum costs one timeout.
 	conn := e.voter()
 	var wg sync.WaitGroup
-	wg.Go(func() { sleep(ctx, window) })
+	wg.Go(func() { _ = wake.Sleep(ctx, window) })
 	wg.Go(func() { e.overdue = findOverdue(ctx, conn, e.members) })
 	wg.Go(func() { e.alarms = readAlarms(ctx, conn) })
 	wg.Go(func() { e.compacted = everCompacted(ctx, conn) })
@@ -305,11 +306,4 @@ func clientCertificates(c *tls.Config) []*x509.Certificate {
 		return nil // the handshake reports an unreadable certificate
 	}
 	return []*x509.Certificate{cert.Leaf}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
 }

@@ -9,6 +9,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tenure-db/tenure/internal/tools/probe"
+	"github.com/tenure-db/tenure/internal/wake"
 )
 
 // leaseSample bounds how many leases are asked for their remaining time.
@@ -51,7 +52,7 @@ func findOverdue(ctx context.Context, conn *probe.Member, members []*member) ans
 	const looks = 5
 	for i := 0; i < looks && len(o.spent) > 0; i++ {
 		if i > 0 {
-			sleep(ctx, window/(looks-1))
+			_ = wake.Sleep(ctx, window/(looks-1))
 		}
 		still := ask(ctx, conn, func(ctx context.Context) (spent []int64, _ error) {
 			for _, id := range o.spent {
